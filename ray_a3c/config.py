@@ -1,0 +1,207 @@
+"""Every setting, in one flat class. A field is at once a YAML key, a flag and a Tune parameter."""
+
+import contextlib
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from ray_a3c.errors import ConfigError, did_you_mean
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d[\d.]*([,' \u00a0\u202f][\d.]+)+", value.strip()):
+        raise ValueError("should be written with a decimal point and no separators, as in 0.5 or 1e6")
+    return value
+
+
+def _whole_number(value: Any) -> Any:
+    """Let 1e7 and "1e7" stand for 10000000."""
+    if isinstance(_number(value), str):
+        with contextlib.suppress(InvalidOperation):
+            exact = Decimal(value)
+            return exact if exact.adjusted() < 30 else value
+    return value
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Real = Annotated[float, BeforeValidator(_number)]
+Whole = Annotated[int, BeforeValidator(_whole_number)]
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$"), BeforeValidator(_path_text)]
+Code = Text | Callable[..., Any]
+_WORD = BeforeValidator(_word)
+
+
+class Config(BaseModel):
+    """The settings of a run. One that is not given takes the preset's value, or else the default here."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,
+    )
+
+    env: Code
+    """A Gymnasium id, `module:Id` or `module:callable`. In Python, also any callable that gives an env."""
+    env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the env."""
+    wrappers: list[Code] = Field(default_factory=list)
+    """Wrappers by import path, innermost first. Each is called with the env alone."""
+    frame_size: Whole = Field(42, ge=20, le=160)
+    """The side, in pixels, to which Atari frames are resized."""
+    preset: Annotated[Literal["classic", "continuous", "atari"] | None, _WORD] = None
+    """The set of values that settings not given take. Chosen by the env unless named."""
+
+    model: Code = "auto"
+    """The encoder: `auto`, `mlp`, `nature`, `paper`, or `module:factory` for your own."""
+    model_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the encoder. The built-in ones take `width`."""
+    recurrent: Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda value: _word(value or "none"))] = "none"
+    """The memory that follows the encoder."""
+    precision: Annotated[Literal["auto", "float32"], _WORD] = "auto"
+    """With `auto`, built-in image encoders compute gradients in bfloat16 on CPUs that have it."""
+    warm_start: Text | None = None
+    """A run folder whose last weights and normaliser statistics this run starts from."""
+
+    mode: Annotated[Literal["a3c", "a2c"], _WORD] = "a3c"
+    """How gradients are shared."""
+    workers: Whole | None = Field(None, ge=0, le=100_000)
+    """Worker actors. By default one for each CPU, and 1 in a Tune trial. 0 trains in this process."""
+    envs_per_worker: Whole = Field(8, ge=1, le=100_000)
+    """Envs that each worker steps as one batch."""
+    rollout_length: Whole = Field(32, ge=1, le=1_000_000)
+    """Steps of each env in one rollout."""
+    cpus_per_worker: Real = Field(1.0, ge=0.001)
+    """CPUs that Ray reserves for a worker. A fraction lets workers share a core."""
+    min_workers: Whole | None = Field(None, ge=1)
+    """On a cluster, start once this many workers are placed, and grow to `workers`. By default all."""
+
+    gradients_per_update: Whole | None = Field(None, ge=1)
+    """Gradients that `a3c` averages into one update. By default 1, and more from 6 workers up."""
+    max_staleness: Whole | None = Field(None, ge=0)
+    """Drop a gradient computed more than this many updates ago. By default none is dropped."""
+    epochs: Whole = Field(1, ge=1)
+    """Passes over each rollout. 1 is the plain actor-critic gradient; more use PPO's clipped ratio."""
+    clip_range: Real = Field(0.2, gt=0)
+    """How far the probability ratio may move from 1 in the passes after the first."""
+
+    total_steps: Whole = Field(1_000_000, ge=1)
+    """Stop after this many env steps, counted over the whole run."""
+    max_seconds: Real | None = Field(None, gt=0)
+    """Stop after this many seconds of training, counted for each call."""
+    stop_return: Real | None = None
+    """Stop when the mean return of a full 100 episodes reaches this."""
+
+    optimizer: Annotated[Literal["adam", "rmsprop", "muon", "sgd"], _WORD] = "muon"
+    """`muon` steps hidden matrices with Muon at 5 times `lr`, and the rest with Adam."""
+    optimizer_epsilon: Real = Field(1e-5, gt=0)
+    """Adam's epsilon, and RMSProp's, which stands inside the square root."""
+    lr: Real = Field(1e-3, ge=0)
+    """The learning rate. It scales the step of every parameter."""
+    lr_schedule: Annotated[Literal["constant", "linear", "cosine"], _WORD] = "constant"
+    """How the learning rate falls with env steps."""
+    lr_decay_steps: Whole | None = Field(None, ge=1)
+    """The env steps over which it falls. By default `total_steps`."""
+    lr_final_fraction: Real = Field(0.0, ge=0, le=1)
+    """The fraction of `lr` at which it ends."""
+    max_grad_norm: Real | None = Field(0.5, gt=0)
+    """Scale each update's gradient down to this norm. `null` turns clipping off."""
+
+    gamma: Real = Field(0.99, ge=0, le=1)
+    """The discount."""
+    gae_lambda: Real = Field(0.95, ge=0, le=1)
+    """GAE's lambda. 1 gives n-step returns."""
+    entropy_coef: Real = Field(0.0, ge=0)
+    """The weight of the entropy bonus."""
+    value_coef: Real = Field(0.5, ge=0)
+    """The weight of the value's mean squared error."""
+    normalize_observations: bool = True
+    """Centre and scale `Box` observations by statistics that are kept in the policy."""
+    normalize_rewards: bool = True
+    """Divide rewards by the standard deviation of the discounted return."""
+    clip_rewards: bool = False
+    """Train on the sign of each reward. Reported returns are always raw."""
+
+    env_timeout: Real = Field(120.0, gt=0)
+    """Seconds that one env call may take before its worker is replaced."""
+    max_failures: Whole = Field(5, ge=0)
+    """Failures in a row, without progress between them, that the run outlives."""
+    report_steps: Whole = Field(10_000, ge=1)
+    """Env steps between reports."""
+    checkpoint_seconds: Real = Field(60.0, gt=0)
+    """The most seconds between checkpoints."""
+
+    seed: Whole = Field(0, ge=0, lt=2**63)
+    """Seeds the weights, the envs and the actions."""
+    device: Annotated[Literal["auto", "cpu", "cuda"], _WORD] = "auto"
+    """Where the learner holds the model. `auto` takes a GPU if there is one."""
+    address: Text | None = None
+    """A Ray cluster to join, such as `auto`. By default the run starts a private Ray."""
+    run_dir: Text | None = None
+    """The run folder, which must be new or empty. By default a new one under `runs/`."""
+
+    def __init__(self, /, **settings: Any) -> None:
+        for key in settings:
+            require_setting(key)
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise _explain(error, settings) from None
+        if self.min_workers and self.workers is not None and self.min_workers > max(self.workers, 1):
+            raise SettingError("min_workers", f"min_workers is {self.min_workers}, above workers.")
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these settings changed. Those never given still follow the preset."""
+        return type(self)(**{**given(self), **changes})
+
+
+class SettingError(ConfigError):
+    """Bad input that belongs to one setting, so that a file's reader can add its line."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SettingError, (self.key, str(self))
+
+
+def given(config: Config) -> dict[str, Any]:
+    """The settings that were named, and not left to the preset or the defaults."""
+    return {key: value for key, value in config if key in config.model_fields_set}
+
+
+def require_setting(key: str) -> None:
+    if key not in Config.model_fields:
+        raise SettingError(key, f"unknown setting '{key}'.{did_you_mean(key, Config.model_fields)}")
+
+
+def default_gradients_per_update(workers: int) -> int:
+    """The other workers push once each during a rollout, so this holds staleness at 4 or less."""
+    return max(1, math.ceil((workers - 1) / 4))
+
+
+def _explain(error: ValidationError, settings: Mapping[str, Any]) -> SettingError:
+    first = error.errors()[0]
+    key = str(first["loc"][0])
+    if first["type"] == "missing":
+        return SettingError(key, "no env is named. Give one, such as CartPole-v1.")
+    problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable to")[0]
+    if not problem.startswith("should"):
+        problem = f"is not valid ({problem})"
+    return SettingError(key, f"{key} {problem}, not {repr(settings[key])[:100]}.")

@@ -1,0 +1,1 @@
+"""The env contract and its adapters. Nothing here imports torch or Ray."""

@@ -1,0 +1,128 @@
+"""Nested spaces as flat lists of leaves, which is the form that envs, models and files share."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from ray_a3c.errors import ConfigError
+
+LeafSpace = Box | Discrete | MultiDiscrete | MultiBinary
+
+
+@dataclass(frozen=True)
+class Spaces:
+    observation: Space
+    action: Space
+
+
+@dataclass(frozen=True)
+class Leaf:
+    root: str
+    path: tuple[Any, ...]
+    space: LeafSpace
+
+    @property
+    def name(self) -> str:
+        return _name(self.root, self.path)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.space.shape or ())
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type in which observations are kept: float32, or the space's own integers."""
+        own = np.dtype(self.space.dtype)
+        return np.dtype(np.float32) if own.kind == "f" else own
+
+    def pick(self, value: Any) -> Any:
+        for key in self.path:
+            value = value[key]
+        return value
+
+
+def leaves(space: Space, root: str, path: tuple[Any, ...] = ()) -> list[Leaf]:
+    """The leaves of a space, with a `Dict`'s keys sorted so that their order changes nothing."""
+    if isinstance(space, LeafSpace):
+        if 0 in (space.shape or ()):
+            raise ConfigError(f"{_name(root, path)} is {space}, which holds no value.")
+        return [Leaf(root, path, space)]
+    if not isinstance(space, Dict | Tuple) or not space.spaces:
+        raise ConfigError(
+            f"{_name(root, path)} is a {type(space).__name__} space, which is not supported. Use a wrapper "
+            "to turn it into Box, Discrete, MultiDiscrete, MultiBinary, or a non-empty Dict or Tuple of them."
+        )
+    return [leaf for key, part in _parts(space) for leaf in leaves(part, root, (*path, key))]
+
+
+def assemble(space: Space, values: Iterable[Any]) -> Any:
+    """One value for each leaf, nested as the space is."""
+    remaining = iter(values)
+    if isinstance(space, Dict):
+        return {key: assemble(part, remaining) for key, part in _parts(space)}
+    if isinstance(space, Tuple):
+        return tuple(assemble(part, remaining) for part in space.spaces)
+    return next(remaining)
+
+
+def categories(space: LeafSpace) -> list[tuple[int, int]]:
+    """(first value, number of values) of each choice in a `Discrete` or `MultiDiscrete` space."""
+    if isinstance(space, Discrete):
+        return [(int(space.start), int(space.n))]
+    if isinstance(space, MultiDiscrete):
+        return list(zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True))
+    return []
+
+
+def space_to_json(space: Space) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"type": "Dict", "spaces": [[key, space_to_json(part)] for key, part in _parts(space)]}
+    if isinstance(space, Tuple):
+        return {"type": "Tuple", "spaces": [space_to_json(part) for part in space.spaces]}
+    common = {"shape": [int(side) for side in space.shape or ()], "dtype": str(space.dtype)}
+    if isinstance(space, Box):
+        return {"type": "Box", **common, "low": _bound(space.low), "high": _bound(space.high)}
+    if isinstance(space, Discrete):
+        return {"type": "Discrete", **common, "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, MultiDiscrete):
+        return {"type": "MultiDiscrete", **common, "n": space.nvec.tolist(), "start": space.start.tolist()}
+    return {"type": "MultiBinary", **common}
+
+
+def space_from_json(data: dict[str, Any]) -> Space:
+    match data["type"]:
+        case "Dict":
+            return Dict({key: space_from_json(part) for key, part in data["spaces"]})
+        case "Tuple":
+            return Tuple([space_from_json(part) for part in data["spaces"]])
+        case "Box":
+            low, high = (
+                np.resize(np.array(data[bound], dtype=data["dtype"]), data["shape"]) for bound in ("low", "high")
+            )
+            return Box(low, high, dtype=data["dtype"])
+        case "Discrete":
+            return Discrete(data["n"], start=data["start"], dtype=data["dtype"])
+        case "MultiDiscrete":
+            return MultiDiscrete(data["n"], start=data["start"], dtype=data["dtype"])
+        case _:
+            return MultiBinary(data["shape"][0] if len(data["shape"]) == 1 else data["shape"])
+
+
+def _bound(bound: np.ndarray) -> list[Any]:
+    """A flat list, of one value where all are equal. JSON has no infinity, so that is text."""
+    values = bound.ravel()[:1] if (bound == bound.flat[0]).all() else bound.ravel()
+    return [value if np.isfinite(value) else str(value) for value in values.tolist()]
+
+
+def _parts(space: Dict | Tuple) -> Iterator[tuple[Any, Space]]:
+    if isinstance(space, Dict):
+        return iter(sorted(space.spaces.items(), key=lambda item: str(item[0])))
+    return enumerate(space.spaces)
+
+
+def _name(root: str, path: tuple[Any, ...]) -> str:
+    return root + "".join(f"[{key!r}]" for key in path)

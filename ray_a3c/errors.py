@@ -1,0 +1,19 @@
+"""The two ways in which a call can fail, and the wording that their messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """The input is wrong, and the message says how to mend it. The command line exits with 2."""
+
+
+class TrainingError(RuntimeError):
+    """The run could not go on, and the message says why. The command line exits with 1."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, with a leading space, or nothing."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""

@@ -1,0 +1,1 @@
+"""The network and its parts. Only `moments` is free of torch."""

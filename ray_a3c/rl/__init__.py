@@ -1,0 +1,1 @@
+"""The algorithm: worker, learner and ledger, as plain classes that know nothing of Ray."""

@@ -1,0 +1,97 @@
+"""Optimisers over flat buffers.
+
+`torch.optim` would not do: all state here is flat, so that it can be shared, sent and saved in one piece;
+RMSProp has the paper's form; Muon takes convolutions and stays in float32; and building none of these
+imports `torch._dynamo`, which takes a second.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ray_a3c.config import Config
+from ray_a3c.models.flat import Slot
+
+ADAM_BETAS = (0.9, 0.999)
+RMSPROP_DECAY = 0.99
+MUON_MOMENTUM = 0.8
+MUON_LR_RATIO = 5.0
+MUON_WEIGHT_DECAY = 0.06
+
+
+def learning_rate(config: Config, env_steps: int) -> float:
+    progress = min(1.0, env_steps / (config.lr_decay_steps or config.total_steps))
+    left = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
+    return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Muon's five Newton-Schulz steps (Jordan et al. 2024), which bring the singular values near 1.
+
+    Each step multiplies by a polynomial in the Gram matrix. Those polynomials commute, so all five
+    are worked out on the small Gram matrix, and the large one is touched only twice.
+    """
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    gram = matrix @ matrix.T
+    squared_norm = gram.trace().clamp(min=1e-20)
+    gram /= squared_norm
+    product = None
+    for remaining in reversed(range(5)):
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+        polynomial.diagonal().add_(3.4445)
+        product = polynomial if product is None else polynomial @ product
+        if remaining:
+            gram = polynomial @ gram @ polynomial
+    return (product * squared_norm.rsqrt()) @ matrix
+
+
+class Optimizer:
+    """Steps `weights` in place. A parameter that a gradient did not touch keeps its value and its state."""
+
+    def __init__(self, config: Config, slots: Sequence[Slot], weights: Tensor) -> None:
+        self.config = config
+        self.slots = slots
+        self.weights = weights
+        self.momentum = torch.zeros_like(weights)
+        self.squares = torch.zeros_like(weights)
+        self.steps = np.zeros(len(slots), np.int64)
+
+    def step(self, gradient: Tensor, touched: np.ndarray, lr: float) -> None:
+        """Apply a gradient, which is clipped in place."""
+        if (limit := self.config.max_grad_norm) is not None:
+            gradient *= (limit / (torch.linalg.vector_norm(gradient) + 1e-6)).clamp(max=1)
+        self.steps += touched
+        for index in touched.nonzero()[0]:
+            slot = self.slots[index]
+            match self.config.optimizer:
+                case "sgd":
+                    self.weights[slot.span].sub_(gradient[slot.span], alpha=lr)
+                case "rmsprop":
+                    self._rmsprop(slot.span, gradient[slot.span], lr)
+                case "muon" if slot.is_hidden_matrix:
+                    self._muon(slot, gradient[slot.span], MUON_LR_RATIO * lr)
+                case _:
+                    self._adam(slot.span, gradient[slot.span], lr, int(self.steps[index]))
+
+    def _rmsprop(self, span: slice, gradient: Tensor, lr: float) -> None:
+        squares = self.squares[span].mul_(RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
+        self.weights[span].addcdiv_(gradient, (squares + self.config.optimizer_epsilon).sqrt_(), value=-lr)
+
+    def _adam(self, span: slice, gradient: Tensor, lr: float, step: int) -> None:
+        first, second = ADAM_BETAS
+        momentum = self.momentum[span].lerp_(gradient, 1 - first)
+        squares = self.squares[span].mul_(second).addcmul_(gradient, gradient, value=1 - second)
+        correction = math.sqrt(1 - second**step)
+        spread = squares.sqrt().add_(self.config.optimizer_epsilon * correction)
+        self.weights[span].addcdiv_(momentum, spread, value=-lr * correction / (1 - first**step))
+
+    def _muon(self, slot: Slot, gradient: Tensor, lr: float) -> None:
+        momentum = self.momentum[slot.span].lerp_(gradient, 1 - MUON_MOMENTUM)
+        nesterov = gradient.lerp(momentum, MUON_MOMENTUM).view(slot.shape[0], -1)
+        rows, columns = nesterov.shape
+        weights = self.weights[slot.span].view(rows, columns).mul_(1 - lr * MUON_WEIGHT_DECAY)
+        weights.sub_(orthogonalise(nesterov), alpha=lr * math.sqrt(max(1, rows / columns)))

@@ -1,0 +1,25 @@
+"""Advantage estimation."""
+
+import numpy as np
+
+
+def advantages(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    valid: np.ndarray,
+    gamma: float,
+    gae_lambda: float,
+) -> np.ndarray:
+    """GAE (Schulman et al. 2016). All arrays are [T, B]; add `values` to get the critic's targets.
+
+    `next_values` is the value of the observation that each step really led to: at a time limit, the
+    episode's final one. A step that is not `valid` has no advantage, and passes none back.
+    """
+    errors = np.where(valid, rewards + gamma * np.where(terminated, 0, next_values) - values, 0)
+    carried = gamma * gae_lambda * (valid & ~terminated & ~truncated)
+    for time in reversed(range(len(errors) - 1)):
+        errors[time] += carried[time] * errors[time + 1]
+    return errors

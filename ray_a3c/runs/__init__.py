@@ -1,0 +1,1 @@
+"""The run folder. Nothing here imports torch or Ray."""

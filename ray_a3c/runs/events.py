@@ -1,0 +1,38 @@
+"""TensorBoard events: a copy of progress.csv, which is written anew whenever that rolls back."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import RecordWriter
+
+from ray_a3c.rl.messages import Report
+
+
+class Events:
+    """Writes on the caller's thread. tensorboardX's own thread would die of a full disk, and block us."""
+
+    def __init__(self, run_dir: Path, earlier: Iterable[Report]) -> None:
+        for old in run_dir.glob("events.out.tfevents.*.ray_a3c"):
+            old.unlink()
+        # A running TensorBoard takes up a file with a later name, and drops the steps that it repeats.
+        self._writer = RecordWriter(str(run_dir / f"events.out.tfevents.{time.time():.6f}.ray_a3c"))
+        self._writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+        reports = list(earlier)
+        for report in reports:
+            self.add(report, seconds_ago=reports[-1]["seconds"] - report["seconds"])
+
+    def add(self, report: Report, seconds_ago: float = 0.0) -> None:
+        values = [
+            Summary.Value(tag=name, simple_value=value)
+            for name, value in report.items()
+            if isinstance(value, int | float)
+        ]
+        event = Event(wall_time=time.time() - seconds_ago, step=report["env_steps"], summary=Summary(value=values))
+        self._writer.write(event.SerializeToString())
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,29 @@
+"""The record of faults that a run outlived."""
+
+import logging
+import time
+from pathlib import Path
+
+MAX_LOG_BYTES = 1_000_000
+MAX_FAULT_CHARACTERS = 20_000
+MAX_WARNINGS = 20
+logger = logging.getLogger("ray_a3c")
+
+
+class FaultLog:
+    """Each fault goes whole to faults.log, of which two are kept. The first few are also warnings."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self._path = run_dir / "faults.log"
+        self._warnings = 0
+
+    def add(self, fault: str) -> None:
+        self._warnings += 1
+        if self._warnings <= MAX_WARNINGS:
+            logger.warning("%s", fault.partition("\n")[0][:500])
+        if self._warnings == MAX_WARNINGS:
+            logger.warning("further faults go only to %s", self._path)
+        if self._path.exists() and self._path.stat().st_size > MAX_LOG_BYTES:
+            self._path.replace(self._path.with_suffix(".log.1"))
+        with open(self._path, "a", encoding="utf-8", errors="replace") as file:
+            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {fault[:MAX_FAULT_CHARACTERS]}\n")

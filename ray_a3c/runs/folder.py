@@ -1,0 +1,84 @@
+"""Claiming a run folder, and the settings that it holds."""
+
+import contextlib
+import fcntl
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from ray_a3c.config import Config
+from ray_a3c.config_files import config_text, read_settings
+from ray_a3c.errors import ConfigError
+from ray_a3c.import_paths import import_path
+from ray_a3c.runs.files import PARTIAL, write_atomically
+
+CONFIG = "config.yaml"
+LOCK = ".lock"
+RunDir = str | os.PathLike[str]
+
+
+def run_path(run_dir: RunDir) -> Path:
+    return Path(os.path.expanduser(run_dir)).absolute()
+
+
+def holds_run(path: Path) -> bool:
+    return os.path.isfile(path / CONFIG) and any(os.path.exists(path / name) for name in (LOCK, "checkpoints"))
+
+
+def saved_settings(run_dir: RunDir) -> dict[str, Any]:
+    if not holds_run(run_path(run_dir)):
+        raise ConfigError(f"{run_dir} is not a run folder, which holds {CONFIG} and checkpoints/.")
+    return read_settings(run_path(run_dir) / CONFIG)
+
+
+def new_run_path(config: Config) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", import_path(config.env).split()[-1]).strip("-.")[-60:]
+    return run_path(f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+
+
+def require_unused(path: Path) -> None:
+    """What a run that was killed before it began has left is no run."""
+    if holds_run(path):
+        raise ConfigError(f"{path} already holds a run. Pass --resume to continue it, or choose another run_dir.")
+    if os.path.lexists(path) and not (os.path.isdir(path) and set(os.listdir(path)) <= {LOCK, CONFIG + PARTIAL}):
+        raise ConfigError(f"{path} exists and is not an empty folder. Choose another run_dir.")
+
+
+class RunFolder:
+    """A folder that this process alone may write to. The system drops the lock if the process dies."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._created = [folder for folder in (path, *path.parents) if not os.path.exists(folder)]
+        self._had_lock_file = os.path.exists(path / LOCK)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock = open(path / LOCK, "ab")  # noqa: SIM115
+        except OSError as error:
+            raise ConfigError(f"cannot write to {path}: {error.strerror}.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise ConfigError(f"{path} is locked: another run is using it.") from None
+        except OSError:
+            pass  # some cluster file systems have no locks
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.path / CONFIG, config_text(config).encode())
+
+    def release(self) -> None:
+        """Unlock. If no run began here, leave no trace."""
+        if self._lock.closed:
+            return
+        if not (self.path / CONFIG).exists():
+            with contextlib.suppress(OSError):
+                if not self._had_lock_file:
+                    (self.path / LOCK).unlink()
+                for folder in self._created:
+                    folder.rmdir()
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._lock, fcntl.LOCK_UN)  # a forked child of an env may hold the file open
+        self._lock.close()

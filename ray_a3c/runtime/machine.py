@@ -1,0 +1,33 @@
+"""What this machine offers, found without loading Ray."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+ONE_THREAD = dict.fromkeys(_THREAD_VARIABLES, "1")
+
+
+def usable_cpus() -> int:
+    """The CPUs that affinity and a container's quota leave to this process. Ray would count the host's."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                count = min(count, max(1, quota // period))
+    return count
+
+
+def ray_is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def load_torch() -> None:
+    """Import torch with one compute thread, whatever the shell says: actors are the parallelism."""
+    os.environ.update(ONE_THREAD)
+    import torch
+
+    torch.set_num_threads(1)

@@ -1,0 +1,29 @@
+"""A worker's place in the run, whichever process fills it."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from ray_a3c.rl.messages import Sender
+from ray_a3c.runtime.processes import Process
+
+
+class Phase(enum.Enum):
+    PLACING = enum.auto()
+    LOADING = enum.auto()
+    READY = enum.auto()
+    BUSY = enum.auto()
+    DONE = enum.auto()
+
+
+@dataclass
+class Slot:
+    index: int
+    actor: Any = None
+    phase: Phase = Phase.PLACING
+    call: Any = None
+    """The actor's call that ends this phase."""
+    result: Any = None
+    process: Process | None = None
+    sender: Sender | None = None
+    failures: int = 0
