@@ -74,7 +74,7 @@ class Config(BaseModel):
     recurrent: Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda value: _word(value or "none"))] = "none"
     """The memory that follows the encoder."""
     precision: Annotated[Literal["auto", "float32"], _WORD] = "auto"
-    """With `auto`, built-in image encoders compute gradients in bfloat16 on CPUs that have it."""
+    """With `auto`, built-in image networks do their large products in bfloat16 on CPUs that have it."""
     warm_start: Text | None = None
     """A run folder whose last weights and normaliser statistics this run starts from."""
 
@@ -134,6 +134,8 @@ class Config(BaseModel):
     """Centre and scale `Box` observations by statistics that are kept in the policy."""
     normalize_rewards: bool = True
     """Divide rewards by the standard deviation of the discounted return."""
+    normalize_advantages: bool = False
+    """Centre and scale the advantages of each rollout."""
     clip_rewards: bool = False
     """Train on the sign of each reward. Reported returns are always raw."""
 

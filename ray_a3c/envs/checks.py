@@ -139,6 +139,6 @@ def info_numbers(info: Mapping[Any, Any]) -> dict[str, float]:
     numbers = {
         str(key): float(value)
         for key, value in info.items()
-        if isinstance(value, int | float | np.integer | np.floating | np.bool_) and abs(value) < 1e300
+        if isinstance(value, int | float | np.integer | np.floating | np.bool_) and -1e300 < value < 1e300
     }
     return dict(list(numbers.items())[:MAX_INFO_NUMBERS])

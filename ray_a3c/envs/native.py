@@ -94,7 +94,7 @@ class NativeEnvs(Envs):
     def _read_masks(self, info: dict[str, Any], skip: np.ndarray | None = None, only: np.ndarray | None = None) -> None:
         if self.masks is None and "action_mask" not in info:
             return
-        for row in range(self.site.count) if only is None else only.nonzero()[0]:
+        for row in range(self.site.count) if only is None else only.nonzero()[0].tolist():
             unused = skip is not None and skip[row]
             self._read_mask(row, None if unused else _row_of(info, row).get("action_mask"))
 

@@ -159,7 +159,8 @@ class ActionDistribution(nn.Module):
     def choose(self, outputs: Tensor, noise: Tensor | None) -> list[Tensor]:
         """A sample for each leaf, or with no noise its most likely choice."""
         noises = [None] * len(self._parts) if noise is None else self._split(noise)
-        return [part.choose(*pair) for part, *pair in zip(self._parts, self._split(outputs), noises, strict=True)]
+        triples = zip(self._parts, self._split(outputs), noises, strict=True)
+        return [part.choose(own, own_noise) for part, own, own_noise in triples]
 
     def score(self, outputs: Tensor, choices: list[Tensor]) -> tuple[Tensor, Tensor]:
         triples = zip(self._parts, self._split(outputs), choices, strict=True)

@@ -12,7 +12,7 @@ from ray_a3c.envs.spaces import assemble
 from ray_a3c.errors import ConfigError
 
 # (channels, kernel, stride) of each convolution, and the width of the layer after them.
-PUBLISHED = {
+PUBLISHED: dict[str, tuple[list[tuple[int, Any, Any]], int]] = {
     "paper": ([(16, 8, 4), (32, 4, 2)], 256),  # Mnih et al. 2016
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),  # Mnih et al. 2015
 }
@@ -45,7 +45,6 @@ class Convolutions(nn.Module):
 
     def __init__(self, example: Tensor, name: str, width: int | None) -> None:
         super().__init__()
-        layers: list[tuple[int, Any, Any]]
         if name in PUBLISHED:
             layers, default_width = PUBLISHED[name]
         else:

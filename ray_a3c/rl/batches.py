@@ -56,6 +56,8 @@ class Batch:
             returns = gains + values
             if self.samples > 1 and (variance := returns[valid].var()) > 0:
                 self._first_metrics["explained_variance"] = float(1 - gains[valid].var() / variance)
+            if config.normalize_advantages and self.samples > 1:
+                gains = (gains - gains[valid].mean()) / (gains[valid].std() + 1e-8)
             table = np.stack([gains, returns, valid / max(self.samples, 1)], dtype=np.float32)
         flat_gains, flat_returns, weights = self._tensor(table).flatten(1)
         return Targets(flat_gains, flat_returns, log_probabilities, weights)

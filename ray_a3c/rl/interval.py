@@ -9,7 +9,15 @@ from typing import Any
 
 from ray_a3c.rl.messages import Receipt
 
-METRICS = ("policy_loss", "value_loss", "entropy", "explained_variance", "gradient_norm", "staleness_mean")
+METRICS = (
+    "policy_loss",
+    "value_loss",
+    "entropy",
+    "clip_fraction",
+    "explained_variance",
+    "gradient_norm",
+    "staleness_mean",
+)
 PHASES = ("env", "act", "gradient", "wait")
 
 

@@ -8,10 +8,10 @@ import torch
 from ray_a3c.models.flat import FlatWeights
 from ray_a3c.models.network import Network
 from ray_a3c.rl.books import WINDOW, Books
+from ray_a3c.rl.devices import CPU, host_copy, host_view, uses_bfloat16
 from ray_a3c.rl.messages import Experience, Gradient, News, Push, Reply, Setup, State
 from ray_a3c.rl.optimizers import Optimizer, learning_rate
-from ray_a3c.rl.states import host_copy, load_policy_arrays, policy_arrays
-from ray_a3c.rl.worker import CPU, host_view
+from ray_a3c.rl.states import load_policy_arrays, policy_arrays
 
 
 class Learner:
@@ -21,7 +21,8 @@ class Learner:
         """`state` is a checkpoint to go on from or, with no books in it, a policy to start from."""
         self.network = Network.build(setup.blueprint)
         self.weights = FlatWeights(self.network, device)
-        self.optimizer = Optimizer(setup.config, self.weights.slots, self.weights.values)
+        bfloat16 = uses_bfloat16(setup.config, self.network, device)
+        self.optimizer = Optimizer(setup.config, self.weights.slots, self.weights.values, bfloat16)
         self.books = Books(setup.config, state.record.get("books") if state else None)
         self._device = device
         self._pending = torch.zeros_like(self.weights.values)
@@ -42,11 +43,8 @@ class Learner:
         if isinstance(push, Experience):
             self.books.record(push)
             return
-        values = host_view(push.values)
-        # A gradient whose norm overflows would do the same to the optimiser's squares.
-        finite = math.isfinite(torch.linalg.vector_norm(values).item())
-        if self.books.admit(push.receipts, finite) and push.samples:
-            self._accumulate(push, values.to(self._device))
+        if self.books.admit(push.receipts, push.is_finite) and push.samples:
+            self._accumulate(push)
 
     def update(self) -> None:
         """Step the optimiser with the pending gradients, if there are any."""
@@ -100,7 +98,8 @@ class Learner:
         }
         return State(arrays, record | self._policy_record())
 
-    def _accumulate(self, gradient: Gradient, values: torch.Tensor) -> None:
+    def _accumulate(self, gradient: Gradient) -> None:
+        values = host_view(gradient.values).to(self._device)
         if self._pending_samples:
             self._pending.lerp_(values, gradient.samples / (self._pending_samples + gradient.samples))
         else:

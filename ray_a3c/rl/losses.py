@@ -34,7 +34,9 @@ def actor_critic_loss(
     value_loss = (values - targets.returns).square() @ targets.weights
     entropy = entropies @ targets.weights
     loss = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy
+    clip_fraction = (ratios != clipped).float() @ targets.weights
     return loss, {
+        "clip_fraction": clip_fraction.item(),
         "policy_loss": policy_loss.item(),
         "value_loss": value_loss.item(),
         "entropy": entropy.item(),

@@ -75,6 +75,12 @@ class Gradient:
     def samples(self) -> int:
         return sum(receipt.samples for receipt in self.receipts)
 
+    @property
+    def is_finite(self) -> bool:
+        """A gradient whose norm overflows is not: it would do the same to the optimiser's squares."""
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(self.values @ self.values))
+
 
 Push = Gradient | Experience
 """Bare experience is the rollout that warms up the normalisers."""

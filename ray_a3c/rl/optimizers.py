@@ -1,7 +1,7 @@
 """Optimisers over flat buffers.
 
 `torch.optim` would not do: all state here is flat, so that it can be shared, sent and saved in one piece;
-RMSProp has the paper's form; Muon takes convolutions and stays in float32; and building none of these
+RMSProp has the paper's form; Muon takes convolutions, and bfloat16 only where that is fast; and building none of these
 imports `torch._dynamo`, which takes a second.
 """
 
@@ -28,32 +28,34 @@ def learning_rate(config: Config, env_steps: int) -> float:
     return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
+def orthogonalise(matrix: Tensor, bfloat16: bool = False) -> Tensor:
     """Muon's five Newton-Schulz steps (Jordan et al. 2024), which bring the singular values near 1.
 
-    Each step multiplies by a polynomial in the Gram matrix. Those polynomials commute, so all five
-    are worked out on the small Gram matrix, and the large one is touched only twice.
+    Each step multiplies by a polynomial in the Gram matrix. Those polynomials commute, so several steps
+    can be worked out on the small Gram matrix alone: all five in float32, and three in bfloat16.
     """
     if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    gram = matrix @ matrix.T
-    squared_norm = gram.trace().clamp(min=1e-20)
-    gram /= squared_norm
-    product = None
-    for remaining in reversed(range(5)):
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
-        polynomial.diagonal().add_(3.4445)
-        product = polynomial if product is None else polynomial @ product
-        if remaining:
-            gram = polynomial @ gram @ polynomial
-    return (product * squared_norm.rsqrt()) @ matrix
+        return orthogonalise(matrix.T, bfloat16).T
+    result = matrix / torch.linalg.vector_norm(matrix).clamp(min=1e-12)
+    result = result.bfloat16() if bfloat16 else result
+    for steps in (3, 2) if bfloat16 else (5,):
+        gram, product = result @ result.T, None
+        for remaining in reversed(range(steps)):
+            polynomial = torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+            polynomial.diagonal().add_(3.4445)
+            product = polynomial if product is None else polynomial @ product
+            if remaining:
+                gram = polynomial @ gram @ polynomial
+        result = product @ result
+    return result.to(matrix.dtype)
 
 
 class Optimizer:
     """Steps `weights` in place. A parameter that a gradient did not touch keeps its value and its state."""
 
-    def __init__(self, config: Config, slots: Sequence[Slot], weights: Tensor) -> None:
+    def __init__(self, config: Config, slots: Sequence[Slot], weights: Tensor, bfloat16: bool = False) -> None:
         self.config = config
+        self._bfloat16 = bfloat16
         self.slots = slots
         self.weights = weights
         self.momentum = torch.zeros_like(weights)
@@ -65,7 +67,7 @@ class Optimizer:
         if (limit := self.config.max_grad_norm) is not None:
             gradient *= (limit / (torch.linalg.vector_norm(gradient) + 1e-6)).clamp(max=1)
         self.steps += touched
-        for index in touched.nonzero()[0]:
+        for index in touched.nonzero()[0].tolist():
             slot = self.slots[index]
             match self.config.optimizer:
                 case "sgd":
@@ -94,4 +96,4 @@ class Optimizer:
         nesterov = gradient.lerp(momentum, MUON_MOMENTUM).view(slot.shape[0], -1)
         rows, columns = nesterov.shape
         weights = self.weights[slot.span].view(rows, columns).mul_(1 - lr * MUON_WEIGHT_DECAY)
-        weights.sub_(orthogonalise(nesterov), alpha=lr * math.sqrt(max(1, rows / columns)))
+        weights.sub_(orthogonalise(nesterov, self._bfloat16), alpha=lr * math.sqrt(max(1, rows / columns)))

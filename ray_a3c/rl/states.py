@@ -2,16 +2,12 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ray_a3c.errors import ConfigError
 from ray_a3c.models.moments import Moments, Statistics
 from ray_a3c.models.network import Network
+from ray_a3c.rl.devices import host_copy
 from ray_a3c.rl.messages import State
-
-
-def host_copy(tensor: Tensor) -> np.ndarray:
-    return np.array(tensor.detach().cpu().numpy(), order="C")
 
 
 def policy_arrays(network: Network, statistics: Statistics) -> dict[str, np.ndarray]:

@@ -2,7 +2,6 @@
 
 import random
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,11 +16,10 @@ from ray_a3c.envs.source import EnvSource
 from ray_a3c.models.flat import FlatWeights
 from ray_a3c.models.network import Network
 from ray_a3c.rl.batches import Batch
+from ray_a3c.rl.devices import CPU, host_view, uses_bfloat16
 from ray_a3c.rl.messages import Experience, Gradient, Push, Receipt, Reply, Sender, Setup
 from ray_a3c.rl.rewards import RETURN, RewardScaler
 from ray_a3c.rl.rollouts import Collector
-
-CPU = torch.device("cpu")
 
 
 def open_envs(
@@ -41,12 +39,6 @@ def open_envs(
     return build_envs(source, site, probe)
 
 
-def host_view(array: np.ndarray) -> torch.Tensor:
-    """A tensor to copy from. Arrays that come through Ray are read-only, which torch warns of."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return torch.from_numpy(array)
-
-
 class Worker:
     def __init__(self, setup: Setup, sender: Sender, envs: Envs, device: torch.device = CPU) -> None:
         self.sender = sender
@@ -55,12 +47,7 @@ class Worker:
         self.network = Network.build(setup.blueprint)
         self.weights = FlatWeights(self.network, device)
         self._config, self._envs, self._device = setup.config, envs, device
-        self._bfloat16 = (
-            setup.config.precision == "auto"
-            and self.network.convolves
-            and device == CPU
-            and torch.cpu._is_avx512_bf16_supported()
-        )
+        self._bfloat16 = uses_bfloat16(setup.config, self.network, device)
         actions = np.random.default_rng([setup.config.seed, *sender, 1])
         self._collector = Collector(envs, self.network, actions, device)
         self._rewards = RewardScaler(setup.config)

@@ -1,14 +1,31 @@
 """TensorBoard events: a copy of progress.csv, which is written anew whenever that rolls back."""
 
+import contextlib
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
-
 from ray_a3c.rl.messages import Report
+
+
+@contextlib.contextmanager
+def _torch_hidden() -> Iterator[None]:
+    """tensorboardX imports torch if it can, for one type alias. That would cost the driver 1 s and 200 MB."""
+    if "torch" in sys.modules:
+        yield
+        return
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["torch"]
+
+
+with _torch_hidden():
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.proto.summary_pb2 import Summary
+    from tensorboardX.record_writer import RecordWriter
 
 
 class Events:

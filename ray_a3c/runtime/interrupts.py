@@ -16,7 +16,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.received: int | None = None
         self._previous: dict[int, Any] = {}
-        self._deferring = False
+        self._deferring = self._undelivered = False
 
     def install(self) -> None:
         if _on_main_thread() and not self._previous:

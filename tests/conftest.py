@@ -1,0 +1,51 @@
+"""Guards that keep Ray on this host, and the Ray that most tests share."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# With this file in HOME, Ray does not ask cloud metadata addresses where it runs.
+_home = Path(tempfile.mkdtemp(prefix="ray-a3c-home-"))
+(_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+atexit.register(shutil.rmtree, _home, ignore_errors=True)
+os.environ.update(
+    HOME=str(_home),
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+os.environ.pop("RAY_ADDRESS", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shared_ray():
+    """A user's own Ray, kept between tests. Its CPUs and its GPU are only logical ones."""
+    import ray
+
+    if not ray.is_initialized():
+        ray.init(address="local", num_cpus=6, num_gpus=1, include_dashboard=False, log_to_driver=False)
+    return ray
+
+
+@pytest.fixture
+def no_ray():
+    import ray
+
+    ray.shutdown()
+    yield ray
+    ray.shutdown()

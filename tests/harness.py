@@ -1,0 +1,127 @@
+"""Ways to run the product, and to read what it wrote, that tests share."""
+
+import csv
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import psutil
+from safetensors.numpy import load_file
+
+from ray_a3c import Config, planning
+from ray_a3c.envs.contract import CallWatch
+from ray_a3c.models.blueprint import Blueprint
+from ray_a3c.rl.messages import Experience, Gradient, Receipt, Sender, Setup
+from ray_a3c.rl.worker import open_envs
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+COLUMNS = ("applied", "pending", "stale", "nonfinite", "duplicate")
+PLAIN = {"normalize_observations": False, "normalize_rewards": False}
+PLAIN_SGD = {**PLAIN, "optimizer": "sgd", "max_grad_norm": None, "lr_schedule": "constant"}
+
+
+def small(env="toy_envs:Fixed", **settings):
+    """A run of a moment."""
+    defaults = {"workers": 0, "envs_per_worker": 4, "rollout_length": 8, "total_steps": 320, "report_steps": 100}
+    return Config(env=env, **{**defaults, "run_dir": "run", **settings})
+
+
+def parts(config):
+    """A setup and a worker's envs, made as the trainer makes them."""
+    config, source = planning.check_code(config)
+    envs = open_envs(config, source, Path("run"), Sender(0, 0), CallWatch())
+    config = planning.resolved(config, envs.spaces, Path("run"))
+    return Setup(config, source, Blueprint.of(config, envs.spaces), Path("run")), envs
+
+
+def gradient(learner, value, sequence, samples=1, worker=0, incarnation=0, version=None, experience=None):
+    version = learner.books.version if version is None else version
+    receipt = Receipt(Sender(worker, incarnation), sequence, version, samples, experience or Experience(worker))
+    values = np.full(learner.weights.values.shape, value, np.float32)
+    return Gradient(values, np.ones(len(learner.weights.slots), bool), (receipt,))
+
+
+def rows(run_dir, name="progress.csv"):
+    with open(Path(run_dir) / name, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def column(run_dir, key, name="progress.csv"):
+    return [float(row[key]) for row in rows(run_dir, name)]
+
+
+def checkpoints(run_dir):
+    return sorted(Path(run_dir).glob("checkpoints/step-*.safetensors"))
+
+
+def saved(run_dir, group="weights/", which=-1):
+    arrays = load_file(checkpoints(run_dir)[which])
+    return {name.removeprefix(group): array for name, array in arrays.items() if name.startswith(group)}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_balanced(ledger, faults=False):
+    assert ledger["received"] == sum(ledger[name] for name in COLUMNS)
+    assert ledger["duplicate"] == 0
+    assert ledger["sent"] >= ledger["received"] if faults else ledger["sent"] == ledger["received"]
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Command(subprocess.Popen):
+    """`ray-a3c ...`, or a Python script, in a process whose descendants can be found afterwards."""
+
+    def __init__(self, *arguments, script=None, environment=None, **options):
+        self.tag = uuid.uuid4().hex
+        program = ["-m", "ray_a3c"] if script is None else ["-c", script]
+        variables = {**os.environ, "PYTHONPATH": str(TESTS), "TEST_TAG": self.tag, "SPT_NOENV": "1"}
+        super().__init__(
+            [sys.executable, *program, *map(str, arguments)],
+            env={**variables, **(environment or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            **options,
+        )
+
+    def finish(self, seconds=150):
+        try:
+            self.out, self.err = self.communicate(timeout=seconds)
+        finally:
+            self.kill()
+        return self
+
+    def family(self):
+        found = []
+        for process in psutil.process_iter():
+            try:
+                if process.environ().get("TEST_TAG") == self.tag:
+                    found.append(process)
+            except (psutil.Error, OSError):
+                continue
+        return found
+
+    def assert_nothing_left(self):
+        wait_for(lambda: not self.family(), seconds=20)
