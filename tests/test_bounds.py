@@ -1,0 +1,64 @@
+"""Nothing grows with the length of a run. experiments/endurance.py measures the same over 50,000 updates."""
+
+from pathlib import Path
+
+import psutil
+from harness import small
+
+from ray_a3c import Trainer
+from ray_a3c.runs.faults import MAX_LOG_BYTES, FaultLog
+from ray_a3c.runtime.session import LOG_BYTES
+
+
+def test_memory_and_the_object_store_stay_flat(shared_ray):
+    from ray._private.internal_api import get_memory_info_reply, get_state_from_address
+
+    def measure(trainer):
+        processes = [trainer._crew._hub_process, *(slot.process for slot in trainer._crew._slots)]
+        state = get_state_from_address(shared_ray.get_runtime_context().gcs_address)
+        memory = sum(psutil.Process(process.pid).memory_full_info().uss for process in processes)
+        return memory, get_memory_info_reply(state).store_stats.num_local_objects
+
+    settings = {"rollout_length": 1, "total_steps": 10**9, "report_steps": 4 * 150, "optimizer": "sgd"}
+    config = small(env_kwargs={"length": 1}, workers=2, model_kwargs={"width": 128}, **settings)  # over 100 KiB
+    with Trainer(config) as trainer:
+        trainer.step()
+        early, _ = measure(trainer)
+        assert [trainer.step() for _ in range(9)][-1]["updates"] > 1400
+        late, objects = measure(trainer)
+    assert late < 1.05 * early
+    assert objects < 20
+
+
+def test_a_slow_learner_is_named_as_the_limit(shared_ray):
+    def slow_down(hub):
+        import time
+
+        step = hub.learner.optimizer.step
+        hub.learner.optimizer.step = lambda *arguments: (time.sleep(0.1), step(*arguments))
+
+    with Trainer(small(workers=2, total_steps=10**9, report_steps=320)) as trainer:
+        shared_ray.get(trainer._crew._hub.__ray_call__.remote(slow_down))
+        report = [trainer.step() for _ in range(2)][-1]
+    assert report["bottleneck"] == "learner"
+    assert report["time_wait"] > 0.5
+
+
+def test_a_slow_env_is_named_as_the_limit(tmp_path):
+    with Trainer(small("toy_envs:Witness", env_kwargs={"folder": tmp_path, "step_seconds": 0.005})) as trainer:
+        assert trainer.step()["bottleneck"] == "env"
+
+
+def test_an_env_that_prints_cannot_fill_the_disk(no_ray):
+    with Trainer(small("toy_envs:Chatty", workers=1, total_steps=4000, report_steps=4000)) as trainer:
+        logs = Path(no_ray._private.worker._global_node.get_logs_dir_path())
+        trainer.step()  # 40 MB
+    assert LOG_BYTES < sum(path.stat().st_size for path in logs.glob("worker-*")) <= 2.01 * LOG_BYTES
+
+
+def test_the_fault_log_and_the_warnings_are_capped(tmp_path, caplog):
+    log = FaultLog(tmp_path)
+    for _ in range(500):
+        log.add("x" * 10_000)
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 2.1 * MAX_LOG_BYTES
+    assert len(caplog.records) == 21

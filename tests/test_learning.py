@@ -1,0 +1,168 @@
+"""The path that training really takes, through real actors."""
+
+import numpy as np
+import pytest
+import torch
+from harness import PLAIN, PLAIN_SGD, Command, assert_balanced, column, gradient, parts, saved, small
+from toy_envs import notes
+
+from ray_a3c import Config, ConfigError, Trainer, evaluate, load_policy, train
+from ray_a3c.modes import MODES
+from ray_a3c.modes.a3c import A3C
+from ray_a3c.rl.learner import Learner
+
+
+def test_four_workers_all_ones_gradients_are_each_applied_once(shared_ray):
+    ray = shared_ray
+    setup, _ = parts(small(**PLAIN_SGD, lr=0.01, workers=4))
+    hub, learner = ray.remote(A3C).remote(), Learner(setup)
+    ray.get(hub.start.remote(setup, None))
+    senders = ray.get(hub.enrol.remote([0, 1, 2, 3]))
+    ray.get(hub.advance.remote())
+
+    @ray.remote
+    def send(sender, pushes):
+        for push in pushes:
+            ray.get(hub.push.remote(sender, push))
+
+    batches = [[gradient(learner, 1, count, worker=worker) for count in range(1, 101)] for worker in range(4)]
+    ray.get([send.remote(*pair) for pair in zip(senders, batches, strict=True)])
+    moved = learner.reply().weights - ray.get(hub.join.remote(senders[0])).weights
+    ledger = ray.get(hub.news.remote(False)).state.record["books"]["ledger"]["counts"]
+    np.testing.assert_allclose(moved, 4.0, atol=1e-4)
+    assert ledger["sent"] == ledger["received"] == ledger["applied"] == 400
+
+
+def plain_update(weights, steps_by_env, config):
+    """The textbook actor-critic update, written with none of the product's code."""
+    weights = {name: torch.tensor(array, requires_grad=True) for name, array in weights.items()}
+
+    def run(tower, head, observation):
+        hidden = torch.tensor(observation)
+        for layer in (f"{tower}.first", f"{tower}.second"):
+            hidden = torch.tanh(weights[f"{layer}.weight"] @ hidden + weights[f"{layer}.bias"])
+        return weights[f"{head}.weight"] @ hidden + weights[f"{head}.bias"]
+
+    losses = []
+    for steps in steps_by_env:
+        advantage = 0.0
+        for step in reversed(steps):
+            value, next_value = (run("critic_encoder", "value_head", step[key])[0] for key in ("before", "after"))
+            error = step["reward"] + config.gamma * next_value.item() - value.item()  # episodes end by time limit
+            advantage = error + (0 if step["ended"] else config.gamma * config.gae_lambda * advantage)
+            policy = torch.distributions.Categorical(logits=run("encoder", "policy_head", step["before"]))
+            losses.append(
+                -advantage * policy.log_prob(torch.tensor(step["action"]))
+                + config.value_coef * (value - (value.item() + advantage)) ** 2
+                - config.entropy_coef * policy.entropy()
+            )
+    torch.stack(losses).mean().backward()
+    return {name: (weight - config.lr * weight.grad).detach().numpy() for name, weight in weights.items()}
+
+
+def test_one_a2c_update_equals_a_plain_autograd_update_on_the_same_data(shared_ray, tmp_path):
+    kwargs = {"folder": tmp_path, "steps": True, "ending": "truncated"}
+    settings = {"lr": 0.1, "gae_lambda": 0.9, "entropy_coef": 0.3, "normalize_advantages": False, **PLAIN_SGD}
+    config = small("toy_envs:Witness", env_kwargs=kwargs, mode="a2c", workers=2, total_steps=64, **settings)
+    assert train(config).summary["updates"] == 1
+    steps = [[step for step in notes(tmp_path, "step") if step["index"] == index] for index in range(8)]
+    before, after = saved("run", which=0), saved("run")
+    for name, expected in plain_update(before, steps, config).items():
+        assert np.abs(expected - before[name]).max() > 1e-6
+        np.testing.assert_allclose(after[name], expected, atol=2e-7, rtol=1e-5)
+
+
+def test_a2c_gives_the_same_weights_for_the_same_seed(shared_ray):
+    for run_dir in "ab":
+        train(small("toy_envs:Jittery", mode="a2c", workers=2, epochs=2, total_steps=640, run_dir=run_dir))
+    np.testing.assert_equal(saved("a"), saved("b"))
+    returns = column("a", "return", "episodes.csv")
+    assert len(set(returns)) == len(returns) > 100  # no worker repeats another
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_cartpole_is_solved(mode, shared_ray):
+    result = train(Config(env="CartPole-v1", mode=mode, workers=2, stop_return=475))
+    assert result.summary["stop_reason"] == "stop_return"
+    assert result.summary["return_mean"] == np.mean(column(result.run_dir, "return", "episodes.csv")[-100:]) >= 475
+    assert_balanced(result.summary["ledger"])
+    assert max(column(result.run_dir, "staleness_mean")) > 0 if mode == "a3c" else True
+    assert evaluate(result.run_dir, 5, greedy=True).return_mean > 200
+
+
+def test_continuous_control_learns():
+    result = train(Config(env="Pendulum-v1", workers=0, gamma=0.9, stop_return=-600, total_steps=300_000))
+    assert result.summary["stop_reason"] == "stop_return"
+
+
+ACT = """
+import sys, numpy, ray_a3c
+policy = ray_a3c.load_policy("run")
+print([policy.act(numpy.array([value, 7.0]), greedy=True)[0].item() for value in range(980, 1020)])
+assert "ray" not in sys.modules
+"""
+
+
+def test_the_normaliser_counts_every_observation_and_travels_with_the_policy(shared_ray):
+    summary = train(small("toy_envs:Offset", workers=2, total_steps=2000)).summary
+    statistics, weights = saved("run", "statistics/observation.0/"), saved("run")
+    assert statistics["count"] == summary["env_steps"]
+    assert statistics["mean"] == pytest.approx([1000, 7], abs=0.5)
+    assert statistics["variance"] == pytest.approx([25, 0], rel=0.15)
+
+    hidden = np.array(
+        [[(value - statistics["mean"][0]) / statistics["variance"][0] ** 0.5, 0] for value in range(980, 1020)]
+    )
+    for layer in ("encoder.first", "encoder.second"):
+        hidden = np.tanh(hidden @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"])
+    expected = (hidden @ weights["policy_head.weight"].T + weights["policy_head.bias"]).argmax(axis=1).tolist()
+    assert Command(script=ACT).finish().out.strip() == str(expected)
+
+    policy = load_policy("run")
+    for _ in range(200):
+        policy.act(np.array([0.0, 0.0]))
+    evaluate("run", 3)
+    assert [policy.act(np.array([value, 7.0]), greedy=True)[0] for value in range(980, 1020)] == expected
+    np.testing.assert_equal(saved("run", "statistics/observation.0/"), statistics)
+
+
+def large_for_worker_one():
+    from toy_envs import Fixed
+
+    from ray_a3c import env_context
+
+    env = Fixed()
+    env.observe = lambda size=100.0 * env_context().worker + 1: np.array([size], np.float32)
+    return env
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_frozen_and_unused_parameters_stay_and_a_branch_of_one_worker_moves(mode, shared_ray):
+    config = small(large_for_worker_one, model="toy_models:Partly", mode=mode, workers=2, total_steps=6000, **PLAIN)
+    assert_balanced(train(config).summary["ledger"])
+    before, after = saved("run", which=0), saved("run")
+    moved = {name.split(".")[-2] for name in before if not np.array_equal(before[name], after[name])}
+    assert moved == {"used", "branch", "policy_head", "value_head"}
+
+
+def test_the_learner_takes_the_gpu_and_workers_do_not(shared_ray):
+    with Trainer(small(workers=1)) as trainer:
+        trainer.step()
+        assert shared_ray.available_resources().get("GPU", 0) == 0
+        assert shared_ray.get(trainer._crew._hub.__ray_call__.remote(lambda _: shared_ray.get_gpu_ids())) != []
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_cuda_is_refused_where_rays_gpu_is_not_torchs(shared_ray, tmp_path):
+    with pytest.raises(ConfigError, match="no GPU"):
+        train(small(workers=1, device="cuda"))
+    assert not (tmp_path / "run").exists()
+
+
+def test_between_steps_the_learner_is_as_the_report_says(shared_ray):
+    with Trainer(small(workers=2, total_steps=10**9)) as trainer:
+        report = [trainer.step() for _ in range(3)][-1]
+        evaluate("run", 200)  # time passes
+        assert trainer._crew.news().state.record["env_steps"] == report["env_steps"]
+    assert trainer.summary["stop_reason"] == "closed"
+    assert_balanced(trainer.summary["ledger"])
