@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from ray_a3c.errors import ConfigError, TrainingError
     from ray_a3c.evaluation import evaluate
     from ray_a3c.loading import load_policy, make_env
+    from ray_a3c.onnx_export import export
+    from ray_a3c.runs.plots import plot
     from ray_a3c.trainer import Trainer
     from ray_a3c.training import resume, train
 
@@ -19,8 +21,10 @@ __all__ = [
     "TrainingError",
     "env_context",
     "evaluate",
+    "export",
     "load_policy",
     "make_env",
+    "plot",
     "resume",
     "train",
 ]
@@ -32,8 +36,10 @@ _HOMES = {
     "TrainingError": "errors",
     "env_context": "envs.context",
     "evaluate": "evaluation",
+    "export": "onnx_export",
     "load_policy": "loading",
     "make_env": "loading",
+    "plot": "runs.plots",
     "resume": "training",
     "train": "training",
 }

@@ -64,7 +64,7 @@ class Config(BaseModel):
     """Wrappers by import path, innermost first. Each is called with the env alone."""
     frame_size: Whole = Field(42, ge=20, le=160)
     """The side, in pixels, to which Atari frames are resized."""
-    preset: Annotated[Literal["classic", "continuous", "atari"] | None, _WORD] = None
+    preset: Annotated[Literal["classic", "continuous", "atari", "paper"] | None, _WORD] = None
     """The set of values that settings not given take. Chosen by the env unless named."""
 
     model: Code = "auto"
@@ -78,7 +78,7 @@ class Config(BaseModel):
     warm_start: Text | None = None
     """A run folder whose last weights and normaliser statistics this run starts from."""
 
-    mode: Annotated[Literal["a3c", "a2c"], _WORD] = "a3c"
+    mode: Annotated[Literal["a3c", "a2c", "hogwild", "allreduce"], _WORD] = "a3c"
     """How gradients are shared."""
     workers: Whole | None = Field(None, ge=0, le=100_000)
     """Worker actors. By default one for each CPU, and 1 in a Tune trial. 0 trains in this process."""
@@ -88,6 +88,8 @@ class Config(BaseModel):
     """Steps of each env in one rollout."""
     cpus_per_worker: Real = Field(1.0, ge=0.001)
     """CPUs that Ray reserves for a worker. A fraction lets workers share a core."""
+    gpus_per_worker: Real = Field(0.0, ge=0, le=1)
+    """The share of a GPU on which each worker acts and computes its gradients."""
     min_workers: Whole | None = Field(None, ge=1)
     """On a cluster, start once this many workers are placed, and grow to `workers`. By default all."""
 
@@ -95,6 +97,12 @@ class Config(BaseModel):
     """Gradients that `a3c` averages into one update. By default 1, and more from 6 workers up."""
     max_staleness: Whole | None = Field(None, ge=0)
     """Drop a gradient computed more than this many updates ago. By default none is dropped."""
+    sum_on_nodes: bool = True
+    """In `a3c` and `a2c`, average a node's gradients before they cross the network to the learner."""
+    hogwild_lock: bool = False
+    """In `hogwild`, let one worker at a time read or step the shared weights."""
+    preempt_fraction: Real | None = Field(0.6, gt=0, le=1)
+    """In `allreduce`, a worker cuts its rollout short once this share of all are done. `null`: never."""
     epochs: Whole = Field(1, ge=1)
     """Passes over each rollout. 1 is the plain actor-critic gradient; more use PPO's clipped ratio."""
     clip_range: Real = Field(0.2, gt=0)
@@ -108,7 +116,9 @@ class Config(BaseModel):
     """Stop when the mean return of a full 100 episodes reaches this."""
 
     optimizer: Annotated[Literal["adam", "rmsprop", "muon", "sgd"], _WORD] = "muon"
-    """`muon` steps hidden matrices with Muon at 5 times `lr`, and the rest with Adam."""
+    """`muon` steps hidden matrices with Muon, and the rest with Adam."""
+    muon_lr_ratio: Real = Field(5.0, gt=0)
+    """Muon's learning rate, as a multiple of `lr`."""
     optimizer_epsilon: Real = Field(1e-5, gt=0)
     """Adam's epsilon, and RMSProp's, which stands inside the square root."""
     lr: Real = Field(1e-3, ge=0)

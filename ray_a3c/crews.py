@@ -24,7 +24,7 @@ def hire(config: Config, interrupted: Callable[[], bool]) -> Iterator[tuple[Crew
     from ray_a3c.runtime.session import ray_session
 
     with ray_session(config.address):
-        cluster = Cluster()
+        cluster = Cluster(config.mode)
         config = with_workers(config, cluster.capacity)
         with contextlib.closing(Fleet(config, MODES[config.mode], cluster)) as fleet:
             yield fleet, config

@@ -2,15 +2,20 @@
 
 import contextlib
 from dataclasses import dataclass
-from statistics import fmean, pstdev
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
 import numpy as np
 
 from ray_a3c.envs.checks import reset_env, step_env
 from ray_a3c.errors import ConfigError
 from ray_a3c.loading import ENV_SETTINGS, MODEL_SETTINGS, load_policy, make_env, run_config
-from ray_a3c.runs.folder import RunDir
+from ray_a3c.runs.folder import RunDir, run_path
+from ray_a3c.videos import Film, prepare_to_film
+
+if TYPE_CHECKING:
+    from ray_a3c.models.policy import Policy
 
 MAX_STEPS = 27_000
 """Half an hour of Atari."""
@@ -34,9 +39,10 @@ def evaluate(
     greedy: bool = False,
     checkpoint: str = "last",
     max_steps: int = MAX_STEPS,
+    video: RunDir | None = None,
     **code: Any,
 ) -> Evaluation:
-    """Play whole episodes, one after another, so that short ones are not favoured.
+    """Play whole episodes, one after another, so that short ones are not favoured. `video` is a folder to film them to.
 
     This imports the env and the model that the folder names. `env=`, `env_kwargs=`, `wrappers=`, `model=`
     and `model_kwargs=` take the place of the saved ones.
@@ -47,16 +53,27 @@ def evaluate(
     run_config(run_dir, code, ENV_SETTINGS + MODEL_SETTINGS)
     env_code, model_code = ({key: code[key] for key in keys if key in code} for keys in (ENV_SETTINGS, MODEL_SETTINGS))
     policy = load_policy(run_dir, checkpoint=checkpoint, trust_code=True, seed=seed, **model_code)
-    returns, lengths, capped = [], [], 0
-    with contextlib.closing(make_env(run_dir, **env_code)) as env:
-        for episode_seed in np.random.default_rng([seed, 1]).integers(2**31, size=episodes).tolist():
-            observation, info = reset_env(env, episode_seed)
-            state, score, length, ended = None, 0.0, 0, False
-            while not ended and length < max_steps:
-                action, state = policy.act(observation, state, greedy, info.get("action_mask"))
-                observation, reward, terminated, truncated, info = step_env(env, action)
-                score, length, ended = score + float(reward), length + 1, terminated or truncated
-            returns.append(score)
-            lengths.append(length)
-            capped += not ended
-    return Evaluation(returns, fmean(returns), pstdev(returns), lengths, capped)
+    folder = None if video is None else run_path(video)
+    if folder:
+        prepare_to_film(folder)
+    played = []
+    with contextlib.closing(make_env(run_dir, render_mode="rgb_array" if folder else None, **env_code)) as env:
+        for number, env_seed in enumerate(np.random.default_rng([seed, 1]).integers(2**31, size=episodes).tolist(), 1):
+            with contextlib.closing(Film(env, folder / f"episode-{number}.mp4" if folder else None)) as film:
+                played.append(_play(policy, env, env_seed, greedy, max_steps, film))
+    returns, lengths, ended = map(list, zip(*played, strict=True))
+    return Evaluation(returns, fmean(returns), float(np.std(returns)), lengths, capped=ended.count(False))
+
+
+def _play(
+    policy: "Policy", env: gym.Env, seed: int, greedy: bool, max_steps: int, film: Film
+) -> tuple[float, int, bool]:
+    observation, info = reset_env(env, seed)
+    state, score, length, ended = None, 0.0, 0, False
+    film.add_frame()
+    while not ended and length < max_steps:
+        action, state = policy.act(observation, state, greedy, info.get("action_mask"))
+        observation, reward, terminated, truncated, info = step_env(env, action)
+        score, length, ended = score + float(reward), length + 1, bool(terminated or truncated)
+        film.add_frame()
+    return score, length, ended

@@ -1,5 +1,6 @@
 """From the settings that the user gave to those that the run has. Nothing here writes or starts anything."""
 
+import sys
 from pathlib import Path
 
 from gymnasium.spaces import Box
@@ -15,7 +16,7 @@ from ray_a3c.rl.messages import State
 from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.folder import run_path, saved_settings
 from ray_a3c.runtime.machine import usable_cpus
-from ray_a3c.runtime.placement import Capacity, with_workers
+from ray_a3c.runtime.placement import Capacity
 
 FIXED = (
     "env",
@@ -66,17 +67,24 @@ def check_code(config: Config) -> tuple[Config, EnvSource]:
     return config, source
 
 
-def on_this_machine(config: Config) -> Config:
+def this_machine(config: Config) -> Capacity:
     gpus = 0
-    if config.device == "cuda":
+    if config.device == "cuda" or config.gpus_per_worker:
         import torch
 
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return with_workers(config, Capacity([{"CPU": usable_cpus(), "GPU": gpus}], "this machine"))
+    return Capacity([{"CPU": usable_cpus(), "GPU": gpus}])
 
 
 def check_mode(config: Config) -> None:
-    workers, count = config.workers or 0, config.gradients_per_update
+    """Refuse what the mode cannot do."""
+    if config.mode in ("hogwild", "allreduce") and config.device == "cuda":
+        raise ConfigError(
+            f"device is the learner's, and in {config.mode} workers make the updates. Use --gpus-per-worker."
+        )
+    if config.mode == "hogwild" and config.workers != 0 and sys.platform != "linux":
+        raise ConfigError("hogwild shares memory in a way that only Linux offers. Use --mode a3c.")
+    workers, count = usable_cpus() if config.workers is None else config.workers, config.gradients_per_update
     if config.mode != "a3c" and count not in (None, workers, default_gradients_per_update(workers)):
         raise ConfigError(
             f"gradients_per_update is a setting of a3c. In {config.mode}, the mode itself says which gradients "

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -17,11 +17,12 @@ from ray_a3c.models.blueprint import Blueprint
 from ray_a3c.rl.messages import News, Report, Setup
 from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.folder import RunFolder, holds_run, new_run_path, require_unused, run_path
-from ray_a3c.runs.recorder import PROGRESS, Recorder, WriteError, writing
-from ray_a3c.runs.tables import read_table
+from ray_a3c.runs.recorder import Recorder, WriteError, writing
+from ray_a3c.runs.tables import PROGRESS, last_row
 from ray_a3c.runtime.crew import POLL_SECONDS, Crew, LearnerLost
 from ray_a3c.runtime.interrupts import Interrupts
 from ray_a3c.runtime.machine import ray_is_running
+from ray_a3c.runtime.placement import with_workers
 
 
 class Trainer:
@@ -67,15 +68,14 @@ class Trainer:
         """Train until the next report, and return it: a row of progress.csv."""
         if self.done:
             raise TrainingError("this run has stopped. To train on, resume it.")
-        with self._interrupts.deferred(), self._failing_cleanly():
-            while not self._reports and not self._finished:
-                try:
-                    self._advance()
-                except LearnerLost as loss:
-                    self._restore_learner(loss)
-        if self._reports:
-            return self._reports.popleft()
-        return next(iter(deque(read_table(self.run_dir / PROGRESS), maxlen=1)), {})
+        with self._interrupts.deferred():
+            while not self._finished and (not self._reports or self._interrupted()):
+                self._supervised(self._advance)
+        return self._reports.popleft() if self._reports else last_row(self.run_dir / PROGRESS)
+
+    def checkpoint(self) -> None:
+        """Save a checkpoint now, besides those that `checkpoint_seconds` brings."""
+        self._supervised(self._checkpoint)
 
     def close(self) -> None:
         """Stop here: save a checkpoint, close every env and end every process."""
@@ -102,9 +102,9 @@ class Trainer:
         else:
             require_unused(run_dir)
         config, source = planning.check_code(config)
+        planning.check_mode(config)
         if config.workers == 0 or not (config.address or ray_is_running()):
-            config = planning.on_this_machine(config)
-            planning.check_mode(config)
+            config = with_workers(config, planning.this_machine(config))
 
         folder = RunFolder(run_dir)
         self._resources.callback(folder.release)
@@ -114,7 +114,6 @@ class Trainer:
         first_state = state or planning.warm_start(config)
 
         self._crew, config = self._hire(config)
-        planning.check_mode(config)
         spaces = self._crew.probe(config, source, run_dir)
         for name, space in vars(spaces).items():
             if state and state.record[f"{name}_space"] != space_to_json(space):
@@ -135,6 +134,14 @@ class Trainer:
 
     def _interrupted(self) -> bool:
         return self._interrupts.received is not None
+
+    def _supervised(self, action: Callable[[], object]) -> None:
+        if not self._finished:
+            with self._interrupts.deferred(), self._failing_cleanly():
+                try:
+                    action()
+                except LearnerLost as loss:
+                    self._restore_learner(loss)
 
     def _advance(self) -> None:
         if self._interrupted():

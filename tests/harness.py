@@ -41,7 +41,7 @@ def parts(config):
 
 def gradient(learner, value, sequence, samples=1, worker=0, incarnation=0, version=None, experience=None):
     version = learner.books.version if version is None else version
-    receipt = Receipt(Sender(worker, incarnation), sequence, version, samples, experience or Experience(worker))
+    receipt = Receipt(sequence, version, samples, experience or Experience(Sender(worker, incarnation)))
     values = np.full(learner.weights.values.shape, value, np.float32)
     return Gradient(values, np.ones(len(learner.weights.slots), bool), (receipt,))
 
@@ -95,7 +95,7 @@ class Command(subprocess.Popen):
     def __init__(self, *arguments, script=None, environment=None, **options):
         self.tag = uuid.uuid4().hex
         program = ["-m", "ray_a3c"] if script is None else ["-c", script]
-        variables = {**os.environ, "PYTHONPATH": str(TESTS), "TEST_TAG": self.tag, "SPT_NOENV": "1"}
+        variables = {**os.environ, "PYTHONPATH": f"{TESTS}{os.pathsep}{ROOT}", "TEST_TAG": self.tag, "SPT_NOENV": "1"}
         super().__init__(
             [sys.executable, *program, *map(str, arguments)],
             env={**variables, **(environment or {})},

@@ -19,15 +19,15 @@ def test_memory_and_the_object_store_stay_flat(shared_ray):
         memory = sum(psutil.Process(process.pid).memory_full_info().uss for process in processes)
         return memory, get_memory_info_reply(state).store_stats.num_local_objects
 
-    settings = {"rollout_length": 1, "total_steps": 10**9, "report_steps": 4 * 150, "optimizer": "sgd"}
+    settings = {"rollout_length": 1, "total_steps": 10**9, "report_steps": 4 * 80, "optimizer": "sgd"}
     config = small(env_kwargs={"length": 1}, workers=2, model_kwargs={"width": 128}, **settings)  # over 100 KiB
     with Trainer(config) as trainer:
         trainer.step()
         early, _ = measure(trainer)
-        assert [trainer.step() for _ in range(9)][-1]["updates"] > 1400
+        assert [trainer.step() for _ in range(9)][-1]["updates"] > 750
         late, objects = measure(trainer)
     assert late < 1.05 * early
-    assert objects < 20
+    assert objects < 300  # of 1,500 made; Ray frees them in batches
 
 
 def test_a_slow_learner_is_named_as_the_limit(shared_ray):

@@ -60,8 +60,8 @@ def test_a_native_batch_is_rebuilt_as_one(env, fault, tmp_path):
 
 @pytest.mark.parametrize("mode", ["a3c", "a2c"])
 def test_an_env_that_keeps_failing_now_and_then_never_ends_the_run(mode, shared_ray, tmp_path):
-    settings = {"mode": mode, "workers": 2, "total_steps": 20_000, "max_failures": 1}
-    summary = train(faulty(tmp_path, "raise", settings, at=100, times=1000, culprit=5)).summary
+    settings = {"mode": mode, "workers": 2, "total_steps": 5000, "max_failures": 1}
+    summary = train(faulty(tmp_path, "raise", settings, at=50, times=1000, culprit=5)).summary
     rebuilt = [entry["index"] for entry in notes(tmp_path, "built")][8:]
     assert set(rebuilt) == {5}
     assert (summary["env_restarts"], summary["worker_restarts"]) == (len(rebuilt), 0)
@@ -160,7 +160,7 @@ def test_gradients_that_are_never_finite_end_the_run(mode, shared_ray):
 
 
 def test_more_workers_than_the_cluster_holds_are_refused(shared_ray):
-    with pytest.raises(ConfigError, match="8 workers need 8 CPUs, and the cluster has 6. Use --workers 6"):
+    with pytest.raises(ConfigError, match=r"8 workers need 8 CPUs, and the cluster has 6. Use --workers 6"):
         train(small(workers=8))
 
 

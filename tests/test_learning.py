@@ -10,23 +10,25 @@ from ray_a3c import Config, ConfigError, Trainer, evaluate, load_policy, train
 from ray_a3c.modes import MODES
 from ray_a3c.modes.a3c import A3C
 from ray_a3c.rl.learner import Learner
+from ray_a3c.runtime.processes import Home
 
 
 def test_four_workers_all_ones_gradients_are_each_applied_once(shared_ray):
     ray = shared_ray
     setup, _ = parts(small(**PLAIN_SGD, lr=0.01, workers=4))
     hub, learner = ray.remote(A3C).remote(), Learner(setup)
+    ray.get(hub.settle.remote(Home.here()))
     ray.get(hub.start.remote(setup, None))
     senders = ray.get(hub.enrol.remote([0, 1, 2, 3]))
     ray.get(hub.advance.remote())
 
     @ray.remote
-    def send(sender, pushes):
+    def send(pushes):
         for push in pushes:
-            ray.get(hub.push.remote(sender, push))
+            ray.get(hub.push.remote(push, -1))
 
     batches = [[gradient(learner, 1, count, worker=worker) for count in range(1, 101)] for worker in range(4)]
-    ray.get([send.remote(*pair) for pair in zip(senders, batches, strict=True)])
+    ray.get([send.remote(pushes) for pushes in batches])
     moved = learner.reply().weights - ray.get(hub.join.remote(senders[0])).weights
     ledger = ray.get(hub.news.remote(False)).state.record["books"]["ledger"]["counts"]
     np.testing.assert_allclose(moved, 4.0, atol=1e-4)
@@ -131,8 +133,8 @@ def large_for_worker_one():
 
     from ray_a3c import env_context
 
-    env = Fixed()
-    env.observe = lambda size=100.0 * env_context().worker + 1: np.array([size], np.float32)
+    env, size = Fixed(), 100.0 * env_context().worker + 1
+    env.observe = lambda: np.array([size], np.float32)
     return env
 
 

@@ -34,7 +34,7 @@ def test_an_episode_counts_once_whatever_becomes_of_its_gradient():
 
     def with_episode(score):
         moments = {"return": Moments(5, np.array(score), np.array(0.0))}
-        return Experience(0, 5, [(5, Episode(score, 5, {}))], moments)
+        return Experience(Sender(0, 0), 5, [(5, Episode(score, 5, {}))], moments)
 
     twice = gradient(learner, 1, 1, experience=with_episode(10.0))
     stale = gradient(learner, 1, 2, experience=with_episode(20.0))
@@ -43,7 +43,11 @@ def test_an_episode_counts_once_whatever_becomes_of_its_gradient():
     books = learner.books
     assert books.ledger.counts() == {
         **dict.fromkeys(COLUMNS, 0),
-        **{"sent": 2, "received": 3, "applied": 1, "stale": 1, "duplicate": 1},
+        "sent": 2,
+        "received": 3,
+        "applied": 1,
+        "stale": 1,
+        "duplicate": 1,
     }
     assert (books.episodes, books.env_steps, books.return_mean) == (2, 10, 15)
     assert (books.statistics["return"].count, books.statistics["return"].mean) == (10, 15)
@@ -75,7 +79,7 @@ def test_any_order_of_gradients_balances_and_equals_a_replay(deliveries, per_upd
     for worker, incarnation, sequence, value, samples, staleness, restore in deliveries:
         if restore:
             learner = Learner(setup, learner.state())
-        experience = Experience(worker, samples)
+        experience = Experience(Sender(worker, incarnation), samples)
         learner.apply_asynchronously(
             gradient(learner, value, sequence, samples, worker, incarnation, version - staleness, experience)
         )

@@ -32,7 +32,7 @@ def test_rmsprop_has_epsilon_inside_the_root():
         (
             "muon",
             lambda w: [
-                torch.optim.Muon(w[:1], 0.05, weight_decay=0.06, momentum=0.8),
+                torch.optim.Muon(w[:1], 0.05, weight_decay=0.08, momentum=0.8),
                 torch.optim.Adam(w[1:], 0.01, eps=1e-5),
             ],
             5e-3,  # torch's Muon works in bfloat16
@@ -43,7 +43,7 @@ def test_steps_equal_torchs_with_clipping_and_untouched_parameters(name, peers, 
     torch.manual_seed(0)
     weights = torch.randn(100)
     theirs = [slot.view(weights).clone().requires_grad_() for slot in SLOTS]
-    ours, others = Optimizer(small(optimizer=name, max_grad_norm=3), SLOTS, weights), peers(theirs)
+    ours, others = Optimizer(small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5), SLOTS, weights), peers(theirs)
     for touched in ([1, 1], [1, 0], [0, 1], [1, 1], [0, 0], [1, 1]):
         flat = torch.randn(100)
         for slot, parameter, used in zip(SLOTS, theirs, touched, strict=True):

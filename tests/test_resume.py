@@ -150,7 +150,7 @@ def test_workers_and_mode_may_change(shared_ray):
 def test_an_env_with_no_import_path_must_be_passed_again():
     train(small(lambda: Fixed()))
     for call in (resume, evaluate):
-        with pytest.raises(ConfigError, match="no import path. Pass it again"):
+        with pytest.raises(ConfigError, match=r"no import path. Pass it again"):
             call("run")
     assert resume("run", env=lambda: Fixed(), total_steps=640).summary["env_steps"] == 640
     assert evaluate("run", 1, env=lambda: Fixed()).returns == [3]
@@ -174,7 +174,7 @@ def test_a_newer_format_is_refused_and_not_passed_over():
     with safe_open(path, "numpy") as file:
         header = file.metadata()
     save_file(load_file(path), path, {**header, "format_version": "99"})
-    with pytest.raises(ConfigError, match="format version 99.*Upgrade"):
+    with pytest.raises(ConfigError, match=r"format version 99.*Upgrade"):
         load_policy("run")
 
 

@@ -103,9 +103,9 @@ def test_stop_return_needs_a_full_hundred_episodes():
 def test_the_run_goes_on_if_late_episodes_pull_the_mean_back_under_the_stop(shared_ray, monkeypatch):
     def late_episodes(hub):
         from ray_a3c.envs.contract import Episode
-        from ray_a3c.rl.messages import Experience
+        from ray_a3c.rl.messages import Experience, Sender
 
-        hub.learner.receive(Experience(0, episodes=[(0, Episode(-1.0, 3, {}))]))
+        hub.learner.receive(Experience(Sender(0, 0), episodes=[(0, Episode(-1.0, 3, {}))]))
 
     with Trainer(small(workers=1, stop_return=3, total_steps=10**6)) as trainer:
         crew, halt = trainer._crew, trainer._crew.halt

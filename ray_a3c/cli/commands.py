@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from ray_a3c.cli.display import Warnings, describe_end, format_return, progress_display
+from ray_a3c.cli.display import Warnings, describe_end, describe_standings, progress_display
 from ray_a3c.cli.flags import flag_settings, setting_flags
 from ray_a3c.config import Config
 from ray_a3c.config_files import read_settings
@@ -80,6 +80,7 @@ def resume(folder: str, **flags: str | None) -> None:
 @click.option("--greedy", is_flag=True, help="Take the most likely action, and do not sample.")
 @checkpoint_option
 @click.option("--max-steps", type=int, help="End an episode after this many steps.  [default: 27000]")
+@click.option("--video", metavar="DIR", help="Film each episode to this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def evaluate(run_dir: str, as_json: bool, **options: Any) -> None:
     """Score a run's policy."""
@@ -90,11 +91,46 @@ def evaluate(run_dir: str, as_json: bool, **options: Any) -> None:
     if as_json:
         print(json.dumps(dataclasses.asdict(result)))
         return
-    print(
-        f"Mean return {format_return(result.return_mean)} +/- {result.return_std:,.2f} over {len(result.returns)} episodes."
-    )
+    print(f"Mean return {result.return_mean:,.2f} +/- {result.return_std:,.2f} over {len(result.returns)} episodes.")
     if result.capped:
         print(f"{result.capped} of them reached the step cap (--max-steps), and were ended there.")
+
+
+@main.command()
+@click.argument("run_dirs", metavar="RUN_DIR...", nargs=-1, required=True)
+@click.option(
+    "--x", type=click.Choice(["steps", "frames", "seconds"], case_sensitive=False), default="steps", show_default=True
+)
+@click.option("--output", metavar="FILE", default="returns.png", show_default=True)
+def plot(run_dirs: tuple[str, ...], x: str, output: str) -> None:
+    """Draw learning curves, with the seeds of one config as a mean and a band."""
+    from ray_a3c.runs.plots import plot
+
+    print(f"Wrote {plot(run_dirs, x=x, output=output)}")
+
+
+@main.command()
+@click.argument("run_dir")
+@click.option("--onnx", metavar="FILE", required=True)
+@checkpoint_option
+def export(run_dir: str, onnx: str, checkpoint: str) -> None:
+    """Write a run's policy as one ONNX file."""
+    from ray_a3c.onnx_export import export
+
+    print(f"Wrote {export(run_dir, onnx, checkpoint=checkpoint)}")
+
+
+@main.command()
+@click.argument("file")
+@click.option("--resume", "resuming", is_flag=True, help="Continue the search if its folder holds one.")
+def tune(file: str, resuming: bool) -> None:
+    """Run the search that FILE describes."""
+    from ray_a3c.tune.search import BEST, run_search
+    from ray_a3c.tune.search_file import read_search
+
+    search = read_search(file)
+    print(describe_standings(run_search(search, resuming, say=lambda line: print(line, flush=True))))
+    print(f"To train with the best: ray-a3c train --config {shlex.quote(str(search.folder / BEST))}")
 
 
 def _run(config: Config, resuming: bool) -> None:

@@ -6,12 +6,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from ray_a3c.config import Config
+
+if TYPE_CHECKING:
+    from ray_a3c.tune.ranking import Standing
 
 PLAIN_SECONDS = 5.0
 
@@ -62,3 +65,13 @@ def describe_end(summary: dict[str, Any]) -> str:
         f"Stopped ({summary['stop_reason']}) after {summary['env_steps']:,} steps and {summary['seconds']:,.1f} s, "
         f"with a mean return of {format_return(summary['return_mean'])}.\nGradients: {ledger}."
     )
+
+
+def describe_standings(standings: list["Standing"]) -> str:
+    table = [["rank", "return", "steps", "seeds", *standings[0].settings]]
+    for place, standing in enumerate(standings, start=1):
+        values = [f"{value:.4g}" if isinstance(value, float) else str(value) for value in standing.settings.values()]
+        scores = [format_return(standing.return_mean), f"{standing.env_steps:,}", str(len(standing.trials))]
+        table.append([str(place), *scores, *values])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in table)

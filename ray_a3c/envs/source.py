@@ -38,7 +38,10 @@ class EnvSource:
         return self.kwargs["frameskip"] if self.is_atari else 1
 
     def make(self, context: EnvContext, render_mode: str | None = None) -> gym.Env:
-        kwargs = {**copy.deepcopy(self.kwargs), **({"render_mode": render_mode} if render_mode else {})}
+        kwargs = copy.deepcopy(self.kwargs)
+        maker = self.maker.entry_point if isinstance(self.maker, EnvSpec) else self.maker
+        if render_mode and not _misfit(maker, {"render_mode": render_mode}, partly=True):
+            kwargs["render_mode"] = render_mode
         with building(context):
             env: gym.Env
             if self.is_atari:
@@ -46,7 +49,6 @@ class EnvSource:
             elif isinstance(self.maker, EnvSpec):
                 env = gym.make(self.maker, disable_env_checker=True, **kwargs)
             else:
-                _check_kwargs(self.maker, kwargs)
                 env = self.maker(**kwargs)
             for wrapper in self.wrappers:
                 env = wrapper(env)
@@ -102,9 +104,18 @@ def _load(entry_point: Any) -> Any:
 
 
 def _check_kwargs(maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+    if problem := _misfit(maker, kwargs):
+        raise ConfigError(f"env_kwargs do not fit {getattr(maker, '__name__', 'the env')}: {problem}.")
+
+
+def _misfit(maker: Any, kwargs: dict[str, Any], partly: bool = False) -> str | None:
+    if not callable(maker):
+        return None
     try:
-        inspect.signature(maker).bind(**kwargs)
+        signature = inspect.signature(maker)
+        (signature.bind_partial if partly else signature.bind)(**kwargs)
     except TypeError as error:
-        raise ConfigError(f"env_kwargs do not fit {getattr(maker, '__name__', 'the env')}: {error}.") from None
+        return str(error)
     except ValueError:
         pass  # compiled code need not have a signature
+    return None

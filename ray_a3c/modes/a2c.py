@@ -7,22 +7,27 @@ from ray_a3c.runtime.hub import Hub
 
 
 class A2C(Hub):
+    in_rounds = True
+
     def begin(self) -> None:
         self.expected: set[Sender] = set()
-        self.pushes: dict[Sender, Push] = {}
+        self._arrived: set[Sender] = set()
+        self._pushes: list[Push] = []
         self._answer: asyncio.Future[Reply] = asyncio.Future()
         self._newcomers: dict[Sender, asyncio.Future[Reply]] = {}
 
-    async def join(self, sender: Sender) -> Reply:
+    async def welcome(self, sender: Sender) -> Reply:
         """A newcomer waits until the others begin a rollout, or its passes would never be in step."""
         if not self.expected:
             self.expected = set(self.members)
         if sender in self.expected or self.learner.books.stop_reason:
-            return await super().join(sender)
+            return self.reply()
         return await self._newcomers.setdefault(sender, asyncio.Future())
 
-    async def exchange(self, sender: Sender, push: Push) -> Reply:
-        self.pushes[sender], answer = push, self._answer
+    async def exchange(self, push: Push) -> Reply:
+        answer = self._answer
+        self._pushes.append(push)
+        self._arrived |= push.senders
         self._end_round_if_complete()
         return await answer
 
@@ -31,22 +36,22 @@ class A2C(Hub):
         self._newcomers.pop(sender, None)
         self._end_round_if_complete()
 
-    def learn(self, pushes: list[Push]) -> Reply:
+    def learn(self, pushes: list[Push]) -> None:
         for push in pushes:
             self.learner.receive(push)
         self.learner.update()
-        return self.reply()
 
     def _end_round_if_complete(self) -> None:
-        if not self.expected <= self.pushes.keys():
+        if not self.expected <= self._arrived:
             return
-        pushes = [self.pushes[sender] for sender in sorted(self.pushes)]  # a float sum depends on its order
-        receipts = [receipt for push in pushes if isinstance(push, Gradient) for receipt in push.receipts]
+        pushes = sorted(self._pushes, key=lambda push: min(push.senders))  # a float sum depends on its order
         with self.learner.books.interval.learning():
-            reply = self.learn(pushes)
-        answers, self.pushes, self._answer = [self._answer], {}, asyncio.Future()
-        if reply.stop or not self.expected or all(receipt.ends_rollout for receipt in receipts):
+            self.learn(pushes)
+        answers, self._pushes, self._arrived, self._answer = [self._answer], [], set(), asyncio.Future()
+        mid_rollout = any(isinstance(push, Gradient) and not push.receipts[0].ends_rollout for push in pushes)
+        if self.learner.books.check_stop() or not self.expected or not mid_rollout:
             self.expected |= self._newcomers.keys()
             answers, self._newcomers = [*answers, *self._newcomers.values()], {}
+        reply = self.reply()
         for answer in answers:
             answer.set_result(reply)

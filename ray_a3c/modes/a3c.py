@@ -6,12 +6,12 @@ Each worker runs `Hub.work`:
         reply = hub.push(worker.work(reply))    # a rollout's gradient out, the newest weights back
 """
 
-from ray_a3c.rl.messages import Push, Reply, Sender
+from ray_a3c.rl.messages import Push, Reply
 from ray_a3c.runtime.hub import Hub
 
 
 class A3C(Hub):
-    async def exchange(self, sender: Sender, push: Push) -> Reply:
+    async def exchange(self, push: Push) -> Reply:
         with self.learner.books.interval.learning():
             self.learner.apply_asynchronously(push)
             return self.reply()

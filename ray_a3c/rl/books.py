@@ -85,7 +85,7 @@ class Books:
         every = self.config.report_steps
         return self.stop_reason is None and self.env_steps // every > self.reported_steps // every
 
-    def admit(self, receipts: Sequence[Receipt], finite: bool) -> bool:
+    def admit(self, receipts: Sequence[Receipt], finite: bool, lost: bool = False) -> bool:
         """Enter the gradients of one array in the ledger, and say whether it is to be applied.
 
         A sum cannot be taken apart, so if one part is stale or a duplicate, the others go with it as stale.
@@ -93,7 +93,7 @@ class Books:
         firsts = [self.ledger.receive(receipt.sender, receipt.sequence) for receipt in receipts]
         bound = self.config.max_staleness
         fresh = bound is None or all(self.version - receipt.version <= bound for receipt in receipts)
-        column = "nonfinite" if not finite else "pending" if fresh and all(firsts) else "stale"
+        column = "nonfinite" if not finite else "pending" if fresh and not lost and all(firsts) else "stale"
         for receipt, is_first in zip(receipts, firsts, strict=True):
             self.ledger.enter(column if is_first else "duplicate")
             if is_first:
@@ -106,7 +106,7 @@ class Books:
         seconds = round(self.seconds, 3)
         for steps, episode in experience.episodes:
             self._window.append(episode)
-            row = (self.env_steps + steps, seconds, experience.worker, episode.score, episode.length)
+            row = (self.env_steps + steps, seconds, experience.sender.worker, episode.score, episode.length)
             self._news.episodes.append(row)
             if new_names := [name for name in episode.numbers if name not in self.info_names]:
                 self.info_names = [*self.info_names, *new_names][:MAX_INFO_NUMBERS]
@@ -136,11 +136,12 @@ class Books:
             return "total_steps"
         return "max_seconds" if self.out_of_time else None
 
-    def check_stop(self) -> None:
+    def check_stop(self) -> bool:
         # One bad rollout spoils each of its passes, and one bad update every worker's next gradient.
         allowed = self.config.max_failures * self.config.epochs * (self.config.workers or 1)
         if self.stop_reason is None:
             self.stop_reason = "nonfinite" if self._nonfinite_in_a_row > allowed else self.goal_reached()
+        return self.stop_reason is not None
 
     def take_news(self) -> News:
         news, self._news = self._news, News()

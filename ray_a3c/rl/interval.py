@@ -18,7 +18,7 @@ METRICS = (
     "gradient_norm",
     "staleness_mean",
 )
-PHASES = ("env", "act", "gradient", "wait")
+PHASES = ("env", "act", "gradient", "update", "wait")
 
 
 class Interval:

@@ -61,13 +61,24 @@ class Learner:
         if self.books.ledger["pending"] >= (self.books.config.gradients_per_update or 1):
             self.update()
 
-    def reply(self) -> Reply:
-        if self._published is None:
+    def book_update(self, pushes: list[Push], lost: bool = False) -> float | None:
+        """Keep the books of an update that workers make themselves. Returns its rate, or None for no update."""
+        books, lr = self.books, self.lr
+        for push in pushes:
+            if isinstance(push, Experience):
+                books.record(push)
+            else:
+                books.admit(push.receipts, push.is_finite, lost)
+        if not books.ledger["pending"]:
+            return None
+        books.note_update()
+        return lr
+
+    def reply(self, with_weights: bool = True) -> Reply:
+        if with_weights and self._published is None:
             self._published = host_copy(self.weights.values)
         books = self.books
-        books.check_stop()
-        stop = books.stop_reason is not None
-        return Reply(books.version, self._published, books.statistics, stop)
+        return Reply(books.version, self._published if with_weights else None, books.statistics, books.check_stop())
 
     def news(self, workers: int, with_state: bool = False, last: bool = False) -> News:
         """What is new, with a report if one is due or, at the `last`, if any step is unreported."""

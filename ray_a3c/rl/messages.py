@@ -1,6 +1,6 @@
 """What passes between workers, the learner and the driver. It holds host arrays, never tensors."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ class Sender(NamedTuple):
 class Experience:
     """What happened in the envs. It counts once, whatever becomes of the gradient that carries it."""
 
-    worker: int
+    sender: Sender
     steps: int = 0
     episodes: list[tuple[int, Episode]] = field(default_factory=list)
     """Each with the number of these steps that had been taken when it ended."""
@@ -46,12 +46,18 @@ class Experience:
     seconds: dict[str, float] = field(default_factory=dict)
     """Where the worker's time went."""
 
+    @property
+    def senders(self) -> set[Sender]:
+        return {self.sender}
+
+    def without_values(self, lost: bool = False) -> "Experience":
+        return self
+
 
 @dataclass(frozen=True)
 class Receipt:
     """One worker's gradient as the ledger knows it."""
 
-    sender: Sender
     sequence: int
     """The sender's own count of its gradients, from 1."""
     version: int
@@ -60,6 +66,10 @@ class Receipt:
     experience: Experience
     metrics: dict[str, float] = field(default_factory=dict)
     ends_rollout: bool = True
+
+    @property
+    def sender(self) -> Sender:
+        return self.experience.sender
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,12 @@ class Gradient:
     touched: np.ndarray
     """For each parameter, whether the loss depended on it."""
     receipts: tuple[Receipt, ...]
+    lost: bool = False
+    """The values did not reach those who were to apply them."""
+
+    @property
+    def senders(self) -> set[Sender]:
+        return {receipt.sender for receipt in self.receipts}
 
     @property
     def samples(self) -> int:
@@ -81,9 +97,32 @@ class Gradient:
         with np.errstate(all="ignore"):
             return bool(np.isfinite(self.values @ self.values))
 
+    def without_values(self, lost: bool = False) -> "Gradient":
+        """For a hub that only keeps the books. One number stands in for the values, finite if they are."""
+        return replace(self, values=np.array([0 if self.is_finite else np.nan], np.float32), lost=lost)
+
+
+def average(gradients: list[Gradient]) -> Gradient:
+    """Gradients add: the mean over all their samples, with all their receipts."""
+    total = max(1, sum(gradient.samples for gradient in gradients))
+    values = np.zeros_like(gradients[0].values)
+    for gradient in gradients:
+        values += gradient.values * (gradient.samples / total)
+    touched = np.any([gradient.touched for gradient in gradients], axis=0)
+    return Gradient(values, touched, tuple(receipt for gradient in gradients for receipt in gradient.receipts))
+
 
 Push = Gradient | Experience
 """Bare experience is the rollout that warms up the normalisers."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """The ranks of `allreduce`, and where they meet."""
+
+    generation: int
+    ranks: tuple[Sender, ...]
+    store: tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -92,8 +131,12 @@ class Reply:
 
     version: int
     weights: np.ndarray | None
+    """None if the worker has this version already, or holds the weights itself."""
     statistics: Statistics
     stop: bool
+    lr: float | None = None
+    """Where workers make the updates: the rate at which to apply this push, or None to drop it."""
+    group: Group | None = None
 
 
 @dataclass

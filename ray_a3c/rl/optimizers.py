@@ -14,12 +14,13 @@ from torch import Tensor
 
 from ray_a3c.config import Config
 from ray_a3c.models.flat import Slot
+from ray_a3c.rl.devices import host_view
 
 ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
 MUON_MOMENTUM = 0.8
-MUON_LR_RATIO = 5.0
-MUON_WEIGHT_DECAY = 0.06
+MUON_WEIGHT_DECAY = 0.4
+"""In units of `lr`, not of Muon's own rate."""
 
 
 def learning_rate(config: Config, env_steps: int) -> float:
@@ -62,6 +63,24 @@ class Optimizer:
         self.squares = torch.zeros_like(weights)
         self.steps = np.zeros(len(slots), np.int64)
 
+    def pack(self) -> np.ndarray:
+        """The weights and all state, as one new array of bytes."""
+        parts = [self.steps, *(flat.cpu().numpy() for flat in (self.weights, self.momentum, self.squares))]
+        return np.concatenate([part.view(np.uint8) for part in parts])
+
+    def unpack(self, packed: np.ndarray) -> None:
+        self.steps[:], *flats = self._views(packed)
+        for own, flat in zip((self.weights, self.momentum, self.squares), flats, strict=True):
+            own.copy_(flat)
+
+    def work_in(self, packed: np.ndarray) -> None:
+        """From now on, step the weights and state that lie in `packed`, where other processes may too."""
+        self.steps, self.weights, self.momentum, self.squares = self._views(packed)
+
+    def _views(self, packed: np.ndarray) -> tuple[np.ndarray, Tensor, Tensor, Tensor]:
+        weights, momentum, squares = host_view(packed[self.steps.nbytes :].view(np.float32)).view(3, -1)
+        return packed[: self.steps.nbytes].view(np.int64), weights, momentum, squares
+
     def step(self, gradient: Tensor, touched: np.ndarray, lr: float) -> None:
         """Apply a gradient, which is clipped in place."""
         if (limit := self.config.max_grad_norm) is not None:
@@ -75,7 +94,7 @@ class Optimizer:
                 case "rmsprop":
                     self._rmsprop(slot.span, gradient[slot.span], lr)
                 case "muon" if slot.is_hidden_matrix:
-                    self._muon(slot, gradient[slot.span], MUON_LR_RATIO * lr)
+                    self._muon(slot, gradient[slot.span], lr)
                 case _:
                     self._adam(slot.span, gradient[slot.span], lr, int(self.steps[index]))
 
@@ -96,4 +115,7 @@ class Optimizer:
         nesterov = gradient.lerp(momentum, MUON_MOMENTUM).view(slot.shape[0], -1)
         rows, columns = nesterov.shape
         weights = self.weights[slot.span].view(rows, columns).mul_(1 - lr * MUON_WEIGHT_DECAY)
-        weights.sub_(orthogonalise(nesterov, self._bfloat16), alpha=lr * math.sqrt(max(1, rows / columns)))
+        weights.sub_(
+            orthogonalise(nesterov, self._bfloat16),
+            alpha=lr * self.config.muon_lr_ratio * math.sqrt(max(1, rows / columns)),
+        )

@@ -1,8 +1,9 @@
 """A worker: weights in, a gradient out."""
 
+import contextlib
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from ray_a3c.models.network import Network
 from ray_a3c.rl.batches import Batch
 from ray_a3c.rl.devices import CPU, host_view, uses_bfloat16
 from ray_a3c.rl.messages import Experience, Gradient, Push, Receipt, Reply, Sender, Setup
+from ray_a3c.rl.optimizers import Optimizer
 from ray_a3c.rl.rewards import RETURN, RewardScaler
 from ray_a3c.rl.rollouts import Collector
 
@@ -46,19 +48,22 @@ class Worker:
         self.cut_short: Callable[[int], bool] = lambda steps: False
         self.network = Network.build(setup.blueprint)
         self.weights = FlatWeights(self.network, device)
-        self._config, self._envs, self._device = setup.config, envs, device
+        self.config, self._envs, self._device = setup.config, envs, device
         self._bfloat16 = uses_bfloat16(setup.config, self.network, device)
         actions = np.random.default_rng([setup.config.seed, *sender, 1])
         self._collector = Collector(envs, self.network, actions, device)
         self._rewards = RewardScaler(setup.config)
         self._batch: Batch | None = None
         self._idle_since: float | None = None
+        self._update_seconds = 0.0
         envs.reset()
 
     def work(self, reply: Reply) -> Push:
         """Take the learner's answer, and make the next push: from a new rollout, or one more pass."""
         started = time.perf_counter()
-        experience = Experience(self.sender.worker, seconds={"wait": started - (self._idle_since or started)})
+        experience = Experience(self.sender)
+        waited = started - (self._idle_since or started) - self._update_seconds
+        experience.seconds, self._update_seconds = {"update": self._update_seconds, "wait": waited}, 0.0
         if reply.weights is not None:
             self.weights.values.copy_(host_view(reply.weights))
         batch = self._batch or self._collect(reply, experience)
@@ -66,11 +71,24 @@ class Worker:
         self._idle_since = time.perf_counter()
         return push
 
+    def make_optimizer(self, shared: np.ndarray | None = None) -> Optimizer:
+        """For modes in which workers make the updates: of their own weights, or of those in `shared`."""
+        optimizer = Optimizer(self.config, self.weights.slots, self.weights.values, self._bfloat16)
+        if shared is not None:
+            optimizer.work_in(shared)
+        return optimizer
+
+    @contextlib.contextmanager
+    def updating(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._update_seconds += time.perf_counter() - started
+
     def _collect(self, reply: Reply, experience: Experience) -> Batch | None:
         """A new batch, or None if this rollout only warms up the normalisers."""
         started, network, known = time.perf_counter(), self.network, reply.statistics
         network.set_statistics(known)
-        rollout = self._collector.collect(self._config.rollout_length, self.cut_short)
+        rollout = self._collector.collect(self.config.rollout_length, self.cut_short)
         rewards, experience.moments = self._rewards.scale(rollout, known)
         experience.steps, experience.episodes = int(rollout.valid.sum()), rollout.episodes
         experience.faults, self._envs.faults = self._envs.faults, []
@@ -87,13 +105,11 @@ class Worker:
     def _gradient(self, batch: Batch, reply: Reply, experience: Experience) -> Gradient:
         started = time.perf_counter()
         with torch.enable_grad():
-            loss, metrics = batch.loss(self._config)
+            loss, metrics = batch.loss(self.config)
             values, touched = self.weights.gradient(loss)
         metrics["gradient_norm"] = torch.linalg.vector_norm(values).item()
-        self._batch = batch if batch.passes < self._config.epochs else None
+        self._batch = batch if batch.passes < self.config.epochs else None
         self.sent += 1
         experience.seconds["gradient"] = time.perf_counter() - started
-        receipt = Receipt(
-            self.sender, self.sent, reply.version, batch.samples, experience, metrics, self._batch is None
-        )
+        receipt = Receipt(self.sent, reply.version, batch.samples, experience, metrics, self._batch is None)
         return Gradient(values.cpu().numpy(), np.array(touched) & (batch.samples > 0), (receipt,))

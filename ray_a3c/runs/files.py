@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from ray_a3c.errors import ConfigError
+
 PARTIAL = ".partial"
 
 
@@ -21,3 +23,14 @@ def write_atomically(path: Path, data: bytes) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def write_output(path: str | os.PathLike[str], data: bytes) -> Path:
+    """Write a file that the user named."""
+    target = Path(os.path.expanduser(path)).absolute()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, data)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+    return target

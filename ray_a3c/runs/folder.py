@@ -15,6 +15,7 @@ from ray_a3c.import_paths import import_path
 from ray_a3c.runs.files import PARTIAL, write_atomically
 
 CONFIG = "config.yaml"
+SUMMARY = "summary.json"
 LOCK = ".lock"
 RunDir = str | os.PathLike[str]
 
@@ -39,11 +40,15 @@ def new_run_path(config: Config) -> Path:
 
 
 def require_unused(path: Path) -> None:
-    """What a run that was killed before it began has left is no run."""
     if holds_run(path):
         raise ConfigError(f"{path} already holds a run. Pass --resume to continue it, or choose another run_dir.")
+    require_empty(path, "run_dir")
+
+
+def require_empty(path: Path, setting: str) -> None:
+    """What a run that was killed before it began has left does not count."""
     if os.path.lexists(path) and not (os.path.isdir(path) and set(os.listdir(path)) <= {LOCK, CONFIG + PARTIAL}):
-        raise ConfigError(f"{path} exists and is not an empty folder. Choose another run_dir.")
+        raise ConfigError(f"{path} exists and is not an empty folder. Choose another {setting}.")
 
 
 class RunFolder:
@@ -73,7 +78,7 @@ class RunFolder:
         """Unlock. If no run began here, leave no trace."""
         if self._lock.closed:
             return
-        if not (self.path / CONFIG).exists():
+        if set(os.listdir(self.path) if self.path.is_dir() else ()) <= {LOCK}:
             with contextlib.suppress(OSError):
                 if not self._had_lock_file:
                     (self.path / LOCK).unlink()

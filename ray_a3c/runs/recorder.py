@@ -15,9 +15,9 @@ from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.events import Events
 from ray_a3c.runs.faults import FaultLog
 from ray_a3c.runs.files import write_atomically
-from ray_a3c.runs.tables import Table, read_table
+from ray_a3c.runs.folder import SUMMARY
+from ray_a3c.runs.tables import EPISODES, PROGRESS, Table, read_table
 
-PROGRESS, EPISODES, SUMMARY = "progress.csv", "episodes.csv", "summary.json"
 Output = TypeVar("Output", Table, Events)
 EPISODE_COLUMNS = ("env_steps", "seconds", "worker", "return", "length")
 

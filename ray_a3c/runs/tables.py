@@ -3,11 +3,14 @@
 import csv
 import io
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ray_a3c.runs.files import write_atomically
+
+PROGRESS, EPISODES = "progress.csv", "episodes.csv"
 
 
 class Table:
@@ -21,7 +24,7 @@ class Table:
         self._add_columns(columns)
 
     def append(self, rows: Sequence[Sequence[Any]]) -> None:
-        data = memoryview(_encode(rows))
+        data = memoryview(encode_rows(rows))
         while data:
             data = data[self._file.write(data) :]
         self.rows += len(rows)
@@ -40,7 +43,7 @@ class Table:
         if new := [name for name in names if name not in self.columns]:
             self.columns += new
             rows = [[row.get(column) for column in self.columns] for row in read_table(self._path)]
-            write_atomically(self._path, _encode([self.columns, *rows]))
+            write_atomically(self._path, encode_rows([self.columns, *rows]))
             self._file.close()
             self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
 
@@ -52,6 +55,10 @@ def read_table(path: Path) -> Iterator[dict[str, Any]]:
             yield {name: _cell(text) for name, text in row.items()}
 
 
+def last_row(path: Path) -> dict[str, Any]:
+    return next(iter(deque(read_table(path), maxlen=1)), {})
+
+
 def _cell(text: str | None) -> Any:
     if not text:
         return None
@@ -61,7 +68,7 @@ def _cell(text: str | None) -> Any:
         return text
 
 
-def _encode(rows: Iterable[Sequence[Any]]) -> bytes:
+def encode_rows(rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,8 +18,9 @@ from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.rl.messages import News, Sender, Setup, State
 from ray_a3c.runtime.cluster import Cluster
 from ray_a3c.runtime.crew import POLL_SECONDS, LearnerLost
-from ray_a3c.runtime.hub import Hub
+from ray_a3c.runtime.hub import ANY_CONCURRENCY, Hub
 from ray_a3c.runtime.processes import Home, Process, kill_anywhere, node_is_alive
+from ray_a3c.runtime.relays import Relays
 from ray_a3c.runtime.slots import Phase, Slot
 from ray_a3c.runtime.worker_actor import WorkerActor
 
@@ -32,6 +34,7 @@ class Fleet:
     def __init__(self, config: Config, mode: type[Hub], cluster: Cluster) -> None:
         self._config, self._mode, self._cluster = config, mode, cluster
         self._home = Home.here()
+        self._relays = Relays()
         self._faults: list[str] = []
         self._next_check = 0.0
         self._last_busy = time.monotonic()
@@ -46,7 +49,7 @@ class Fleet:
         self._config = config
         self._await_hub()
         while True:
-            self._await_workers(1)
+            self._await_workers()
             slot = next(slot for slot in self._slots if slot.phase in (Phase.READY, Phase.DONE))
             sender = Sender(slot.index, -1)
             self._ask(self._hub.watch.remote(sender))
@@ -63,8 +66,9 @@ class Fleet:
         if self._hub is None:
             self._spawn_hub()
             self._recall_orphans()
+        self._relays.close()
         self._await_hub()
-        self._await_workers(self._config.min_workers or len(self._slots))
+        self._await_workers()
         self._ask(self._hub.start.remote(setup, state), patience=600)
         self._reopen()
 
@@ -94,6 +98,7 @@ class Fleet:
 
     def close(self) -> None:
         slots, self._slots = self._slots, []
+        self._relays.close()
         with contextlib.suppress(RayError):
             probes = [slot.actor.close_probe.remote() for slot in slots[:1] if slot.phase in (Phase.READY, Phase.DONE)]
             ray.wait(probes, num_returns=len(probes), timeout=HURRIED_CALL_SECONDS) if probes else None
@@ -104,7 +109,11 @@ class Fleet:
 
     def _spawn_hub(self) -> None:
         options = self._cluster.learner_options(self._config)
-        self._hub = ray.remote(self._mode).options(max_concurrency=1_000_000, **options).remote()
+        self._hub = (
+            ray.remote(self._mode)
+            .options(max_concurrency=ANY_CONCURRENCY, enable_task_events=False, **options)
+            .remote()
+        )
         self._hub_placed, self._hub_loaded = self._hub.settle.remote(self._home), self._hub.load.remote()
 
     def _await_hub(self) -> None:
@@ -117,13 +126,17 @@ class Fleet:
     def _ask(self, call: Any, patience: float = LEARNER_SILENCE_SECONDS) -> Any:
         try:
             return ray.get(call, timeout=patience)
+        except GetTimeoutError:
+            loss = LearnerLost(f"it gave no answer for {patience:g} s")
         except RayTaskError as error:
-            raise _own(error) or TrainingError(f"the learner failed.\n{error}") from None
-        except RayError as error:
-            _kill([(self._hub, self._hub_process)])
-            self._hub = self._hub_process = None
-            silent = isinstance(error, GetTimeoutError)
-            raise LearnerLost(f"it gave no answer for {patience:g} s" if silent else "its process died") from None
+            if not isinstance(error.cause, LearnerLost):
+                raise _own(error) or TrainingError(f"the learner failed.\n{_uncoloured(error)}") from None
+            loss = error.cause
+        except RayError:
+            loss = LearnerLost("its process died")
+        _kill([(self._hub, self._hub_process)])
+        self._hub = self._hub_process = None
+        raise loss
 
     def _recall_orphans(self) -> None:
         """Workers notice a lost learner by themselves, close their envs, and wait for the next."""
@@ -143,7 +156,11 @@ class Fleet:
 
     def _spawn(self, slot: Slot) -> None:
         _kill([(slot.actor, slot.process)])
-        slot.actor = ray.remote(WorkerActor).options(**self._cluster.worker_options(self._config)).remote()
+        slot.actor = (
+            ray.remote(WorkerActor)
+            .options(enable_task_events=False, **self._cluster.worker_options(self._config))
+            .remote()
+        )
         slot.phase, slot.call, slot.process = Phase.PLACING, slot.actor.settle.remote(self._home), None
 
     def _assign(self, slot: Slot, sender: Sender, method: Any, *arguments: Any) -> None:
@@ -158,23 +175,28 @@ class Fleet:
         if ready := self._in(Phase.READY):
             senders = self._ask(self._hub.enrol.remote([slot.index for slot in ready]))
             for slot, sender in zip(ready, senders, strict=True):
-                self._assign(slot, sender, slot.actor.run, self._mode, self._setup)
+                self._assign(slot, sender, slot.actor.run, self._mode, self._setup, self._relay_for(slot, sender))
         if len(self._in(Phase.PLACING)) < len(self._slots):
             self._last_busy = time.monotonic()
         elif time.monotonic() - self._last_busy > self._cluster.patience:
             raise TrainingError(f"every worker is lost, and none was placed in {self._cluster.patience:g} s.")
 
-    def _await_workers(self, count: int) -> None:
-        for _ in self._waiting(f"{count} worker(s)"):
-            if len(self._slots) - len(self._in(Phase.PLACING)) >= count:
-                break
-            self._supervise(POLL_SECONDS)
-        while self._in(Phase.LOADING) and len(self._in(Phase.READY, Phase.DONE)) < max(
-            count, len(self._in(Phase.LOADING))
-        ):
-            self._supervise(POLL_SECONDS)
-        if len(self._in(Phase.READY, Phase.DONE)) < count:
-            self._await_workers(count)
+    def _relay_for(self, slot: Slot, sender: Sender) -> Any:
+        assert slot.process is not None
+        assert self._hub_process is not None
+        node_id = slot.process.node_id
+        if self._config.sum_on_nodes and self._mode.holds_weights and node_id != self._hub_process.node_id:
+            return self._relays.enter(sender, node_id, self._hub, self._mode.in_rounds)
+        return None
+
+    def _await_workers(self) -> None:
+        """Only the wait for a place has a limit: many workers on few cores take long to load."""
+        count = self._config.min_workers or len(self._slots)
+        while len(self._in(Phase.READY, Phase.DONE)) < count:
+            for _ in self._waiting(f"{count} worker(s)"):
+                self._supervise(POLL_SECONDS)
+                if len(self._slots) - len(self._in(Phase.PLACING)) >= count:
+                    break
 
     def _waiting(self, what: str) -> Iterator[None]:
         """Ray waits in silence, and for ever, for an actor that it cannot place."""
@@ -204,7 +226,7 @@ class Fleet:
             slot.result = ray.get(slot.call)
         except RayTaskError as error:
             if (own := _own(error)) is None:
-                self._replace(slot, f"{type(error.cause).__name__}: {error.cause}\n{error.traceback_str}", halting)
+                self._replace(slot, f"{type(error.cause).__name__}: {error.cause}\n{_uncoloured(error)}", halting)
                 return
             self._dismiss(slot, replaced=False)
             if not halting:
@@ -220,7 +242,8 @@ class Fleet:
                 self._dismiss(slot, replaced=False, sent=slot.result if isinstance(slot.result, int) else 0)
 
     def _dismiss(self, slot: Slot, replaced: bool, sent: int = 0) -> None:
-        if slot.phase is Phase.BUSY:
+        if slot.phase is Phase.BUSY and slot.sender is not None:
+            self._relays.leave(slot.sender)
             if self._ask(self._hub.leave.remote(slot.sender, sent, replaced)):
                 slot.failures = 0
             slot.phase = Phase.DONE
@@ -244,6 +267,10 @@ class Fleet:
 def _own(error: RayTaskError) -> Exception | None:
     """An error of ours, which replacing a process would not mend."""
     return error.cause if isinstance(error.cause, ConfigError | TrainingError) else None
+
+
+def _uncoloured(error: RayTaskError) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", str(error))
 
 
 def _is_alive(actor: Any) -> bool:

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import time
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import ray
 
-from ray_a3c.errors import ConfigError
 from ray_a3c.rl.messages import Gradient, News, Push, Reply, Sender, Setup, State
 from ray_a3c.runtime.crew import POLL_SECONDS
 from ray_a3c.runtime.machine import load_torch
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ray_a3c.rl.learner import Learner
     from ray_a3c.rl.worker import Worker
 
+ANY_CONCURRENCY = 1_000_000
+
 
 class Hub(ABC):
     """All methods run on one event loop, so no update ever overlaps another, and no lock is needed.
@@ -28,6 +30,9 @@ class Hub(ABC):
     """
 
     learner: "Learner"
+    holds_weights = True
+    """False if workers make the updates, and the hub only keeps the books."""
+    in_rounds = False
 
     def __init__(self) -> None:
         self.members: set[Sender] = set()
@@ -40,33 +45,48 @@ class Hub(ABC):
         """The worker's side, which runs in the worker's process."""
         reply = ray.get(hub.join.remote(worker.sender))
         while not reply.stop:
-            reply = ray.get(hub.push.remote(worker.sender, worker.work(reply)))
+            reply = ray.get(hub.push.remote(worker.work(reply), reply.version))
 
     @abstractmethod
-    async def exchange(self, sender: Sender, push: Push) -> Reply:
+    async def exchange(self, push: Push) -> Reply:
         """The learner's side."""
 
     def begin(self) -> None:
         """Set up the mode's own state, once the learner is built."""
 
+    async def welcome(self, sender: Sender) -> Reply:
+        """A worker is about to begin."""
+        return self.reply()
+
     def left(self, sender: Sender) -> None:
         """A worker has finished or died."""
 
-    # Called by workers.
+    async def catch_up(self) -> None:
+        """Where workers hold the weights, bring the learner's copy up to date with its books."""
 
-    async def join(self, sender: Sender) -> Reply:
+    # Called by workers and relays.
+
+    async def join(self, sender: Sender, with_weights: bool = True) -> Reply:
         self.learner.books.start_clock()
-        return self.learner.reply()
+        return self._sent(await self.welcome(sender), with_weights)
 
-    async def push(self, sender: Sender, push: Push) -> Reply:
-        books = self.learner.books
+    async def push(self, push: Push, version: int) -> Reply:
+        """`version` is that of the weights which the caller has."""
         while not self._gate.is_set():
             await self._gate.wait()
         if isinstance(push, Gradient):
-            self._delivered.update(receipt.sender for receipt in push.receipts)
-            books.interval.learner_bytes += push.values.nbytes
-        reply = await self.exchange(sender, push)
-        books.interval.learner_bytes += 0 if reply.weights is None else reply.weights.nbytes
+            self._delivered |= push.senders & self.members
+            self.learner.books.interval.learner_bytes += push.values.nbytes
+        reply = await self.exchange(push)
+        return self._sent(reply, with_weights=reply.version != version)
+
+    async def latest(self) -> Reply:
+        return self._sent(self.reply(), with_weights=True)
+
+    def _sent(self, reply: Reply, with_weights: bool) -> Reply:
+        reply = reply if with_weights else replace(reply, weights=None)
+        arrays = [reply.weights, *(part for m in reply.statistics.values() for part in (m.mean, m.variance))]
+        self.learner.books.interval.learner_bytes += sum(array.nbytes for array in arrays if array is not None)
         return reply
 
     async def pulse(self, sender: Sender, pulse: Pulse) -> bool:
@@ -77,7 +97,7 @@ class Hub(ABC):
 
     def reply(self) -> Reply:
         """The answer to a push. It shuts the gate if the driver has something to hear."""
-        reply = self.learner.reply()
+        reply = self.learner.reply(self.holds_weights)
         if self.learner.books.report_due:
             self._gate.clear()
         if reply.stop or not self._gate.is_set():
@@ -93,15 +113,11 @@ class Hub(ABC):
         load_torch()
 
     async def start(self, setup: Setup, state: State | None) -> None:
-        import torch
-
+        from ray_a3c.rl.devices import pick_device
         from ray_a3c.rl.learner import Learner
 
-        # A GPU that Ray did not assign may be visible, but is not ours.
-        on_gpu = setup.config.device != "cpu" and bool(ray.get_gpu_ids()) and torch.cuda.is_available()
-        if setup.config.device == "cuda" and not on_gpu:
-            raise ConfigError("device is cuda, but torch finds no GPU where the learner runs. Use --device cpu.")
-        self.learner = Learner(setup, state, torch.device("cuda" if on_gpu else "cpu"))
+        device = pick_device(setup.config.device != "cpu", setup.config.device == "cuda", bool(ray.get_gpu_ids()))
+        self.learner = Learner(setup, state, device)
         self._gate, self._eventful, self._halting = asyncio.Event(), asyncio.Event(), False
         self.begin()
 
@@ -139,9 +155,14 @@ class Hub(ABC):
             if self.learner.books.stop_reason is None:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._eventful.wait(), POLL_SECONDS)
+        if self.learner.books.report_due:
+            await self.catch_up()
         return self.learner.news(len(self.members))
 
     async def news(self, last: bool) -> News:
+        """The gate stays shut until the next `advance` or `halt`."""
+        self._gate.clear()
+        await self.catch_up()
         return self.learner.news(self.learner.books.config.workers or 0 if last else len(self.members), True, last)
 
     async def halt(self, reason: str) -> None:

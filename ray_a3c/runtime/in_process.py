@@ -10,6 +10,7 @@ from ray_a3c.config import Config
 from ray_a3c.envs.contract import CallWatch, Envs
 from ray_a3c.envs.source import EnvSource
 from ray_a3c.envs.spaces import Spaces
+from ray_a3c.rl.devices import pick_device
 from ray_a3c.rl.learner import Learner
 from ray_a3c.rl.messages import News, Sender, Setup, State
 from ray_a3c.rl.worker import Worker, open_envs
@@ -30,8 +31,8 @@ class InProcess:
 
     def start(self, setup: Setup, state: State | None) -> None:
         self._setup = setup
-        on_gpu = setup.config.device != "cpu" and torch.cuda.is_available()
-        self._learner = Learner(setup, state, torch.device("cuda" if on_gpu else "cpu"))
+        device = setup.config.device
+        self._learner = Learner(setup, state, pick_device(device != "cpu", insists=device == "cuda"))
 
     def advance(self) -> News:
         learner, deadline = self._learner, time.monotonic() + POLL_SECONDS
@@ -57,7 +58,8 @@ class InProcess:
         setup, books = self._setup, self._learner.books
         sender = books.ledger.new_sender(0)
         self._envs = open_envs(setup.config, setup.source, setup.run_dir, sender, CallWatch(), self._envs)
-        self._worker = Worker(setup, sender, self._envs)
+        on_gpu = setup.config.gpus_per_worker > 0
+        self._worker = Worker(setup, sender, self._envs, pick_device(on_gpu, insists=on_gpu))
         self._worker.cut_short = lambda steps: self._interrupted() or books.out_of_time
         books.start_clock()
         return self._worker

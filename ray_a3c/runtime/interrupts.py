@@ -50,7 +50,7 @@ class Interrupts:
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.received is not None:
-            raise _exception(number)
+            raise exception_for(number)
         self.received, self._undelivered = number, self._deferring
         if not self._deferring:
             _deliver(number, self._previous[number], frame)
@@ -70,11 +70,11 @@ def handlers_kept() -> Iterator[None]:
 
 def _deliver(number: int, handler: Any, frame: FrameType | None) -> None:
     if not callable(handler):
-        raise _exception(number)
+        raise exception_for(number)
     handler(number, frame)
 
 
-def _exception(number: int) -> BaseException:
+def exception_for(number: int) -> BaseException:
     return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
 
 

@@ -7,8 +7,9 @@ import sys
 import uuid
 from dataclasses import dataclass
 
-import psutil
 import ray
+
+from ray_a3c.runtime.reaper import kill_tagged
 
 _TAG = "RAY_A3C_PROCESS"
 
@@ -54,11 +55,7 @@ def kill_trees(processes: list[Process]) -> None:
     for process in processes:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
-    tags = {process.tag for process in processes}
-    for candidate in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            if candidate.environ().get(_TAG) in tags:
-                candidate.kill()
+    kill_tagged(_TAG, {process.tag for process in processes})
 
 
 def kill_anywhere(processes: list[Process]) -> None:

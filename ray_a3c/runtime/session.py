@@ -16,6 +16,7 @@ from ray._private import node, ray_constants, services
 from ray_a3c.errors import ConfigError
 from ray_a3c.runtime.interrupts import handlers_kept
 from ray_a3c.runtime.machine import ONE_THREAD, usable_cpus
+from ray_a3c.runtime.reaper import reaper
 
 LOG_BYTES = 5_000_000
 _QUIET = {
@@ -60,7 +61,8 @@ def _private() -> Iterator[None]:
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # Even with no dashboard, Ray starts the dashboard's server, only to ask cloud metadata addresses
         # where it runs. It has no setting against that.
-        with _environment(_PRIVATE), mock.patch.object(node.Node, "start_api_server"):
+        tags = stack.enter_context(reaper())
+        with environment(_PRIVATE | tags), mock.patch.object(node.Node, "start_api_server"):
             stack.enter_context(_started(address="local", num_cpus=usable_cpus(), include_dashboard=False))
         yield
 
@@ -84,7 +86,7 @@ def _started(**options: Any) -> Iterator[None]:
     try:
         with (
             handlers_kept(),
-            _environment(_QUIET),
+            environment(_QUIET),
             mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
             mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
             warnings.catch_warnings(action="ignore"),
@@ -97,7 +99,7 @@ def _started(**options: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def environment(values: dict[str, str]) -> Iterator[None]:
     """Set variables for the processes that Ray starts. Those that Ray sets meanwhile must stay."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)

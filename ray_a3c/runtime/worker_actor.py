@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import ray
+
 from ray_a3c.config import Config
 from ray_a3c.envs.contract import CallWatch, Envs
 from ray_a3c.envs.source import EnvSource
@@ -42,18 +44,20 @@ class WorkerActor:
         if probe is not None:
             probe.close()
 
-    def run(self, sender: Sender, hub: Any, mode: type["Hub"], setup: Setup) -> int:
+    def run(self, sender: Sender, hub: Any, mode: type["Hub"], setup: Setup, relay: Any) -> int:
         """Work until told to stop, close the envs, and return the number of gradients sent."""
+        from ray_a3c.rl.devices import pick_device
         from ray_a3c.rl.worker import Worker, open_envs
 
         watch, probe, self._probe = CallWatch(), self._probe, None
         with Heart(hub, sender, watch, setup.config.env_timeout) as heart:
             envs = open_envs(setup.config, setup.source, setup.run_dir, sender, watch, probe)
             try:
-                worker = Worker(setup, sender, envs)
+                on_gpu = setup.config.gpus_per_worker > 0
+                worker = Worker(setup, sender, envs, pick_device(on_gpu, on_gpu, bool(ray.get_gpu_ids())))
                 worker.cut_short = lambda steps: heart.told_to_stop
                 heart.count_sent = lambda: worker.sent
-                mode.work(worker, hub)
+                mode.work(worker, relay or hub)
                 return worker.sent
             finally:
                 envs.close()

@@ -1,0 +1,140 @@
+"""A search file in Ray Tune's own terms."""
+
+import contextlib
+import logging
+import os
+import random
+import signal
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
+
+from ray_a3c.runs.folder import SUMMARY
+from ray_a3c.runtime.interrupts import SIGNALS, exception_for, handlers_kept
+from ray_a3c.runtime.session import environment
+from ray_a3c.tune.ranking import Trial
+from ray_a3c.tune.search_file import Dimension, Search
+from ray_a3c.tune.trainable import A3CTrainable
+
+TRIALS = "trials"
+_TUNE_VARIABLES = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "5",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
+
+
+def fit(search: Search, at_once: int, say: Callable[[str], None]) -> tuple[list[Trial], list[str]]:
+    """The trials that ran, and the errors of those that failed."""
+    random.seed(search.seed)
+    np.random.seed(search.seed % 2**32)
+    for name in ("ray.tune", "optuna"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    space = {**search.config, **{key: _domain(dimension) for key, dimension in search.space.items()}}
+    with environment(_TUNE_VARIABLES), _stopped_by_signals():
+        if tune.Tuner.can_restore(str(search.folder / TRIALS)):
+            tuner = tune.Tuner.restore(
+                str(search.folder / TRIALS), A3CTrainable, resume_errored=True, param_space=space
+            )
+        else:
+            tuner = _new_tuner(search, space, at_once, say)
+        grid = tuner.fit()
+    results = [grid[index] for index in range(len(grid))]
+    trials = [
+        Trial.read({key: result.config[key] for key in search.space}, Path(result.path, "run"))
+        for result in results
+        if not result.error and result.config and Path(result.path, "run", SUMMARY).exists()
+    ]
+    return trials, [str(result.error) for result in results if result.error]
+
+
+def _new_tuner(search: Search, space: dict[str, Any], at_once: int, say: Callable[[str], None]) -> tune.Tuner:
+    searcher = None
+    if search.search == "optuna":
+        from ray.tune.search.optuna import OptunaSearch
+
+        searcher = OptunaSearch(seed=search.seed)
+        logging.getLogger("optuna").setLevel(logging.CRITICAL)
+    return tune.Tuner(
+        A3CTrainable,
+        param_space=space,
+        tune_config=tune.TuneConfig(
+            metric="return_mean",
+            mode="max",
+            num_samples=search.samples,
+            search_alg=searcher,
+            scheduler=_scheduler(search),
+            max_concurrent_trials=at_once if searcher else None,  # it learns only from trials that have ended
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=TRIALS,
+            storage_path=str(search.folder),
+            verbose=0,
+            callbacks=[_Progress(say)],
+            checkpoint_config=tune.CheckpointConfig(num_to_keep=4, checkpoint_at_end=False),
+        ),
+    )
+
+
+def _domain(dimension: Dimension) -> Any:
+    if dimension.kind in ("grid", "choice"):
+        return (tune.grid_search if dimension.kind == "grid" else tune.choice)(dimension.values)
+    low, high = dimension.values
+    if isinstance(low, int):
+        return (tune.randint if dimension.kind == "uniform" else tune.lograndint)(low, high + 1)
+    return (tune.uniform if dimension.kind == "uniform" else tune.loguniform)(low, high)
+
+
+def _scheduler(search: Search) -> TrialScheduler | None:
+    if search.scheduler == "asha":
+        # Trials stop by themselves at total_steps, so max_t only has to lie beyond every rung.
+        return ASHAScheduler(
+            time_attr="env_steps",
+            max_t=2**53,
+            grace_period=search.interval_steps,
+            reduction_factor=search.reduction_factor,
+        )
+    if search.scheduler == "pbt":
+        mutations = {
+            key: dimension.values if dimension.kind in ("grid", "choice") else _domain(dimension)
+            for key, dimension in search.space.items()
+            if key in search.mutable
+        }
+        return PopulationBasedTraining(
+            time_attr="env_steps", perturbation_interval=search.interval_steps, hyperparam_mutations=mutations
+        )
+    return None
+
+
+class _Progress(tune.Callback):
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        result = trial.last_result
+        self._say(f"Trial {trial.trial_id}: return {result['return_mean']:,.2f} at {result['env_steps']:,} steps.")
+
+
+@contextlib.contextmanager
+def _stopped_by_signals() -> Iterator[None]:
+    """Tune saves the search and stops at SIGUSR1. It would not notice SIGTERM, and would hide SIGINT."""
+    received: list[int] = []
+
+    def handle(number: int, frame: object) -> None:
+        if received or not callable(signal.getsignal(signal.SIGUSR1)):
+            raise exception_for(number)
+        received.append(number)
+        os.kill(os.getpid(), signal.SIGUSR1)
+
+    with handlers_kept():
+        for number in SIGNALS:
+            signal.signal(number, handle)
+        yield
+    if received:
+        raise exception_for(received[0])
