@@ -12,6 +12,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from ray_a3c.errors import ConfigError, did_you_mean
 
+THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+"""Is 500.000 five hundred, or half a million? For a count, that is not to be guessed."""
+
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
@@ -24,6 +27,8 @@ def _number(value: Any) -> Any:
 def _whole_number(value: Any) -> Any:
     """Let 1e7 and "1e7" stand for 10000000."""
     if isinstance(_number(value), str):
+        if THOUSANDS.fullmatch(value.strip()):
+            raise ValueError("should be written with no separators, as in 1000 or 1e3")
         with contextlib.suppress(InvalidOperation):
             exact = Decimal(value)
             return exact if exact.adjusted() < 30 else value

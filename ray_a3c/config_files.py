@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ray_a3c.config import Config, SettingError, require_setting
+from ray_a3c.config import THOUSANDS, Config, SettingError, require_setting
 from ray_a3c.documents import Document, read_document, to_yaml
 from ray_a3c.errors import ConfigError
 from ray_a3c.import_paths import NO_PATH, import_path
@@ -26,7 +26,7 @@ def named(document: Document) -> Document:
         name = setting_name(key)
         if name in result:
             raise ConfigError(f"{document.places[key]}: '{name}' is set twice.")
-        if name in TEXT_SETTINGS:
+        if name in TEXT_SETTINGS or THOUSANDS.fullmatch(document.spellings.get(key, "")):
             value = document.spellings.get(key, value)
         result[name], result.places[name] = value, document.places[key]
     return result

@@ -4,7 +4,7 @@ envs_per_worker: 8
 rollout_length: 64
 epochs: 4
 gae_lambda: 0.92
-entropy_coef: 0.002
+entropy_coef: 0.001
 lr: 0.001
 lr_schedule: linear
 muon_lr_ratio: 20

@@ -1,7 +1,7 @@
 # Envs with discrete actions, other than Atari.
-envs_per_worker: 16
+envs_per_worker: 32
 rollout_length: 32
-gae_lambda: 0.95
-entropy_coef: 0.005
-lr: 0.001
-total_steps: 1000000
+epochs: 3
+entropy_coef: 0.01
+lr: 0.003
+normalize_advantages: true

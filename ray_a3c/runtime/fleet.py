@@ -282,7 +282,7 @@ def _is_alive(actor: Any) -> bool:
 
 
 def _kill(actors: list[tuple[Any, Process | None]]) -> None:
-    kill_anywhere([process for _, process in actors if process is not None])
     for actor, _ in actors:
         if actor is not None:
-            ray.kill(actor)
+            ray.kill(actor)  # first, or Ray would report the death as an accident
+    kill_anywhere([process for _, process in actors if process is not None])

@@ -89,6 +89,7 @@ def _started(**options: Any) -> Iterator[None]:
             environment(_QUIET),
             mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
             mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+            mock.patch.object(ray._private.worker, "listen_error_messages"),  # we report faults ourselves
             warnings.catch_warnings(action="ignore"),
         ):
             ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
