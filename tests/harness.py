@@ -28,7 +28,7 @@ PLAIN_SGD = {**PLAIN, "optimizer": "sgd", "max_grad_norm": None, "lr_schedule": 
 def small(env="toy_envs:Fixed", **settings):
     """A run of a moment."""
     defaults = {"workers": 0, "envs_per_worker": 4, "rollout_length": 8, "total_steps": 320, "report_steps": 100}
-    return Config(env=env, **{**defaults, "run_dir": "run", **settings})
+    return Config(env=env, **{**defaults, "epochs": 1, "normalize_advantages": False, "run_dir": "run", **settings})
 
 
 def parts(config):

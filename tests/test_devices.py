@@ -1,4 +1,4 @@
-"""The learner on a GPU. None of this needs Ray, and the tests on real CUDA skip without it."""
+"""The learner and workers on a GPU. None of this needs Ray, and the tests on real CUDA skip without it."""
 
 import copy
 import dataclasses
@@ -67,6 +67,36 @@ def test_an_update_mixes_no_devices_and_never_waits_for_the_gpu(optimizer):
             learner.weights.values + torch.zeros(learner.weights.values.shape)
     assert learner.books.version == 1
     assert learner.optimizer.squares.device.type == "meta"
+
+
+@pytest.mark.parametrize("env", ["Taxi-v4", "Pendulum-v1", "PongNoFrameskip-v4"])
+def test_a_workers_network_mixes_no_devices(env):
+    setup, envs = parts(small(env, envs_per_worker=2, recurrent="lstm"))
+    meta = torch.device("meta")
+    worker = Worker(setup, Sender(0, 0), envs, meta)
+    network, distribution = worker.network, worker.network.distribution
+    observations = [torch.from_numpy(array).to(meta) for array in envs.observations]
+    masks = None if envs.masks is None else torch.from_numpy(envs.masks).to(meta)
+    noise = distribution.noise(np.random.default_rng(0), (2,)).to(meta)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        choices, state = network.act(observations, network.initial_state(2), masks, noise)
+        results = [
+            *distribution.to_env(choices),
+            network.value(observations, state),
+            *distribution.score(noise, choices),
+        ]
+    assert {result.device for result in results} == {meta}
+
+
+@needs_cuda
+@pytest.mark.parametrize("recurrent", ["none", "lstm"])
+@pytest.mark.parametrize("env", ["Taxi-v4", "Pendulum-v1", "PongNoFrameskip-v4"])
+def test_a_gradient_of_a_gpu_worker_equals_the_cpus(env, recurrent, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    setup, (expected,) = pushes(env, 1, recurrent=recurrent)
+    found = Worker(setup, Sender(0, 0), parts(setup.config)[1], CUDA).work(Learner(setup).reply())
+    assert not holds_a_tensor(found)
+    np.testing.assert_allclose(found.values, expected.values, atol=1e-4, rtol=1e-3)
 
 
 def test_a_checkpoint_of_a_gpu_learner_loads_on_the_cpu():

@@ -35,9 +35,8 @@ def test_four_workers_all_ones_gradients_are_each_applied_once(shared_ray):
     assert ledger["sent"] == ledger["received"] == ledger["applied"] == 400
 
 
-def plain_update(weights, steps_by_env, config):
-    """The textbook actor-critic update, written with none of the product's code."""
-    weights = {name: torch.tensor(array, requires_grad=True) for name, array in weights.items()}
+def plain_loss(weights, steps_by_env, config):
+    """The textbook actor-critic loss, written with none of the product's code."""
 
     def run(tower, head, observation):
         hidden = torch.tensor(observation)
@@ -58,20 +57,28 @@ def plain_update(weights, steps_by_env, config):
                 + config.value_coef * (value - (value.item() + advantage)) ** 2
                 - config.entropy_coef * policy.entropy()
             )
-    torch.stack(losses).mean().backward()
-    return {name: (weight - config.lr * weight.grad).detach().numpy() for name, weight in weights.items()}
+    return torch.stack(losses).mean()
+
+
+def witnessed_config(folder):
+    """One round of two workers, whose envs write down every step."""
+    kwargs = {"folder": folder, "steps": True, "ending": "truncated"}
+    settings = {"lr": 0.1, "gamma": 0.99, "gae_lambda": 0.9, "entropy_coef": 0.3, "normalize_advantages": False}
+    return small("toy_envs:Witness", env_kwargs=kwargs, workers=2, total_steps=64, **settings, **PLAIN_SGD)
+
+
+def witnessed_steps(folder):
+    return [[step for step in notes(folder, "step") if step["index"] == index] for index in range(8)]
 
 
 def test_one_a2c_update_equals_a_plain_autograd_update_on_the_same_data(shared_ray, tmp_path):
-    kwargs = {"folder": tmp_path, "steps": True, "ending": "truncated"}
-    settings = {"lr": 0.1, "gae_lambda": 0.9, "entropy_coef": 0.3, "normalize_advantages": False, **PLAIN_SGD}
-    config = small("toy_envs:Witness", env_kwargs=kwargs, mode="a2c", workers=2, total_steps=64, **settings)
+    config = witnessed_config(tmp_path).replace(mode="a2c")
     assert train(config).summary["updates"] == 1
-    steps = [[step for step in notes(tmp_path, "step") if step["index"] == index] for index in range(8)]
-    before, after = saved("run", which=0), saved("run")
-    for name, expected in plain_update(before, steps, config).items():
-        assert np.abs(expected - before[name]).max() > 1e-6
-        np.testing.assert_allclose(after[name], expected, atol=2e-7, rtol=1e-5)
+    weights = {name: torch.tensor(array, requires_grad=True) for name, array in saved("run", which=0).items()}
+    plain_loss(weights, witnessed_steps(tmp_path), config).backward()
+    for name, weight in weights.items():
+        assert weight.grad.abs().max() > 1e-5
+        np.testing.assert_allclose(saved("run")[name], (weight - 0.1 * weight.grad).detach(), atol=2e-7, rtol=1e-5)
 
 
 def test_a2c_gives_the_same_weights_for_the_same_seed(shared_ray):
@@ -88,7 +95,7 @@ def test_cartpole_is_solved(mode, shared_ray):
     assert result.summary["stop_reason"] == "stop_return"
     assert result.summary["return_mean"] == np.mean(column(result.run_dir, "return", "episodes.csv")[-100:]) >= 475
     assert_balanced(result.summary["ledger"])
-    assert max(column(result.run_dir, "staleness_mean")) > 0 if mode == "a3c" else True
+    assert (max(column(result.run_dir, "staleness_mean")) > 0) == (mode in ("a3c", "hogwild"))
     assert evaluate(result.run_dir, 5, greedy=True).return_mean > 200
 
 

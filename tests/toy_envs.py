@@ -179,3 +179,55 @@ class Chatty(Fixed):
     def step(self, action):
         print("x" * 10_000)
         return super().step(action)
+
+
+class Cue(gym.Env):
+    """A cue at step 0, and after `delay` steps or one more, so that envs drift apart, the question."""
+
+    observation_space = Box(-1, 1, (2,))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.left = self.np_random.integers(2), 3 + self.np_random.integers(2)
+        return np.array([2 * self.cue - 1, 0], np.float32), {}
+
+    def step(self, action):
+        self.left -= 1
+        over = self.left < 0
+        return np.array([0, self.left == 0], np.float32), float(over and action == self.cue), bool(over), False, {}
+
+
+class Anything(gym.Env):
+    """Any spaces. It pays for nothing, and insists that every action is inside its space and its mask."""
+
+    def __init__(self, observation_space, action_space, mask=None, reward=1.0):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.info, self.reward, self.actions = {} if mask is None else {"action_mask": mask}, reward, []
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        self.time = 0
+        return self.observation_space.sample(), self.info
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.actions.append(action)
+        self.time += 1
+        return self.observation_space.sample(), self.reward * self.time, False, self.time == 5, self.info
+
+
+class SleepyCartPole(gym.Wrapper):
+    """Worker 0's envs take `slowdown` times as long as the others'."""
+
+    def __init__(self, seconds, slowdown=1):
+        super().__init__(gym.make("CartPole-v1"))
+        self.seconds = seconds * (slowdown if env_context().worker == 0 else 1)
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        return super().step(action)
+
+
+def unpaid(env):
+    return gym.wrappers.TransformReward(env, lambda _: 0.0)

@@ -8,6 +8,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ray_a3c.config import Config
+from ray_a3c.runtime.autoscaling import autoscaler_limits
 from ray_a3c.runtime.placement import Capacity, learner_resources, worker_resources
 from ray_a3c.runtime.processes import this_node
 
@@ -23,7 +24,7 @@ class Cluster:
         self._one_node = mode == "hogwild"
         # The learner is the one actor whose loss costs progress, so it is never put on a spot node.
         self._steady = {node["NodeID"]: node["Resources"] for node in nodes if node["Labels"].get(MARKET) != "spot"}
-        limits = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+        limits = autoscaler_limits(len(nodes))
         self.capacity = Capacity([node["Resources"] for node in nodes], is_cluster=True, limits=limits)
         if self._one_node:
             here = [node["Resources"] for node in nodes if node["NodeID"] == this_node()]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import sys
 import uuid
 from dataclasses import dataclass
@@ -26,6 +27,12 @@ class Home:
     def here() -> "Home":
         return Home(this_node(), os.getcwd(), [os.path.abspath(path) for path in sys.path])
 
+    def enter(self) -> None:
+        """On other nodes, the current folder stays the copy that Ray shipped."""
+        sys.path += [path for path in self.module_paths if path not in sys.path]
+        if this_node() == self.node_id:
+            os.chdir(self.folder)
+
 
 @dataclass(frozen=True)
 class Process:
@@ -40,10 +47,7 @@ def this_node() -> str:
 
 
 def settle(home: Home) -> Process:
-    """On other nodes, the current folder stays the copy that Ray shipped."""
-    sys.path += [path for path in home.module_paths if path not in sys.path]
-    if this_node() == home.node_id:
-        os.chdir(home.folder)
+    home.enter()
     with contextlib.suppress(OSError):
         os.setpgid(0, 0)
     os.environ[_TAG] = uuid.uuid4().hex
@@ -72,4 +76,10 @@ def kill_anywhere(processes: list[Process]) -> None:
 
 
 def node_is_alive(node_id: str) -> bool:
-    return any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes())
+    """Ray declares a node dead many seconds after its actors are, so the node itself is asked too."""
+    for node in ray.nodes():
+        if node["NodeID"] == node_id and node["Alive"]:
+            with contextlib.suppress(OSError):
+                socket.create_connection((node["NodeManagerAddress"], node["NodeManagerPort"]), timeout=2).close()
+                return True
+    return False

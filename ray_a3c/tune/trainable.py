@@ -2,15 +2,17 @@
 
 import contextlib
 import functools
+import json
 import logging
 import math
-import os
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
+from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ray_a3c.config import Config
@@ -21,7 +23,7 @@ from ray_a3c.runtime.cluster import Cluster
 from ray_a3c.runtime.crew import Crew
 from ray_a3c.runtime.fleet import Fleet
 from ray_a3c.runtime.placement import learner_resources, worker_resources
-from ray_a3c.runtime.processes import this_node
+from ray_a3c.runtime.processes import Home, this_node
 from ray_a3c.trainer import Trainer
 from ray_a3c.tune.trials import bundles, trial_config, trials_that_fit
 
@@ -40,6 +42,8 @@ class A3CTrainable(tune.Trainable):
         settings = trial_config(config)
         capacity = Cluster(settings.mode).capacity
         trials_that_fit(settings, capacity)
+        # This is the one method that Tune calls in the user's own process.
+        _internal_kv_put(_home_key(), json.dumps(asdict(Home.here())), overwrite=True)
         if len(capacity.nodes) > 1 or capacity.can_grow:
             _say_where_results_are()
         # The trial's process and its learner stay with Tune's, away from spot nodes and beside its files.
@@ -57,7 +61,8 @@ class A3CTrainable(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """The actors stay alive. The next step gives them the new settings, and whatever was loaded."""
         self._close_run()
-        os.chdir(os.environ.get("TUNE_ORIG_WORKING_DIR", "."))  # where the user's relative paths hold
+        if self._storage is not None and (home := _internal_kv_get(_home_key())):
+            Home(**json.loads(home)).enter()  # Tune's own folder for the trial has none of the user's files
         config, storage = trial_config(new_config), self._storage
         if config.run_dir is not None:
             self._run_dir = Path(config.run_dir, self.trial_id).absolute()
@@ -147,6 +152,10 @@ class _TrialTrainer(Trainer):
 
     def _hire(self, config: Config) -> tuple[Crew, Config]:
         return (self._fleets.get(config), config) if config.workers else super()._hire(config)
+
+
+def _home_key() -> str:
+    return f"ray_a3c/home/{ray.get_runtime_context().get_job_id()}"
 
 
 @functools.cache

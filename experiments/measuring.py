@@ -1,0 +1,57 @@
+"""What the benchmarks share."""
+
+import contextlib
+import platform
+import re
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ray_a3c import Config, Trainer
+from ray_a3c.runtime.machine import usable_cpus
+
+PONG = "PongNoFrameskip-v4"
+
+
+def machine() -> str:
+    model = platform.processor()
+    with contextlib.suppress(OSError, TypeError):
+        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    return f"{usable_cpus()} cores of {model}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+@contextlib.contextmanager
+def scratch_trainer(**settings: Any) -> Iterator[Trainer]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Trainer(Config(**{"total_steps": 10**9, **settings}, run_dir=folder)) as run,
+    ):
+        yield run
+
+
+def speed(trainer: Trainer, seconds: float) -> float:
+    """Steps a second by this process's own clock, from the next report on."""
+    first, started = trainer.step()["env_steps"], time.perf_counter()
+    while True:
+        steps, elapsed = trainer.step()["env_steps"] - first, time.perf_counter() - started
+        if elapsed >= seconds:
+            return steps / elapsed
+
+
+def proportional_memory() -> float:
+    """The PSS, in GB, of this process and all that it started, Ray included."""
+    total, this = 0, psutil.Process()
+    for process in (this, *this.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total / 1e9
