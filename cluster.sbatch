@@ -13,7 +13,7 @@
 set -uo pipefail
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
-head_ip=$(getent ahostsv4 "${nodes[0]}" | awk 'NR == 1 {print $1}')
+head_ip=$(python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "${nodes[0]}") || exit 1
 address=$head_ip:$((20000 + SLURM_JOB_ID % 10000))
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
@@ -22,8 +22,8 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT
 start() { srun --nodes=1 --ntasks=1 --nodelist="$1" ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" "${@:2}" & }
 start "${nodes[0]}" --head --node-ip-address="$head_ip" --port="${address#*:}" --include-dashboard=false
-for _ in $(seq 120); do
-  (: < "/dev/tcp/${address/://}") 2>/dev/null && break
+until (: < "/dev/tcp/${address/://}") 2>/dev/null; do
+  [ -n "$(jobs -rp)" ] && [ $SECONDS -lt 300 ] || { echo "error: Ray's head did not start" >&2; exit 1; }
   sleep 1
 done
 for node in "${nodes[@]:1}"; do start "$node" --address="$address"; done

@@ -66,8 +66,8 @@ def test_aws_bootstrap_and_node_creation_with_only_the_region_changed(mock_aws):
     assert (head["resources"]["GPU"], head["resources"]["CPU"], worker["resources"]["CPU"]) == (1, 0, 16)
 
     provider = AWSNodeProvider(config["provider"], config["cluster_name"])
-    for name, node_type, count in (("head", head, 1), ("worker", worker, 2)):
-        provider.create_node(node_type["node_config"], {"ray-node-type": name}, count)
+    for name, node_type in (("head", head), ("worker", worker), ("worker", worker)):
+        provider.create_node(node_type["node_config"], {"ray-node-type": name}, 1)
     instances = list(boto3.resource("ec2", "eu-west-1").instances.all())
     assert sorted((node.instance_type, node.instance_lifecycle == "spot") for node in instances) == [
         *[("c7a.4xlarge", True)] * 2,
@@ -98,7 +98,7 @@ def test_the_slurm_script_checkpoints_requeues_and_goes_on(tmp_path):
 
     with reaper() as tags:
         first = submit(tags, 10**9)
-        wait_for(lambda: (run_dir / "progress.csv").exists() and rows(run_dir))
+        wait_for(lambda: first.poll() or ((run_dir / "progress.csv").exists() and rows(run_dir)))
         first.send_signal(signal.SIGUSR1)
         assert first.wait(90) == 143
     assert Path("requeued").read_text() == f"requeue {job}\n"

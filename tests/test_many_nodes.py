@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import PLAIN_SGD, Command, assert_balanced, column, gradient, parts, saved, small
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 from ray.cluster_utils import Cluster
 from test_faults import until
 from toy_envs import notes
@@ -104,7 +104,8 @@ def test_a_run_starts_at_min_workers_and_makes_the_autoscaler_add_nodes(no_ray, 
     types = {"cpu": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2}}
     config = tmp_path / "autoscaling.json"
     head = {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0}
-    provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True}
+    provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
+    provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True}
     provider |= {"disable_launch_config_check": True, "launch_multiple": True, "head_node_id": FAKE_HEAD_NODE_ID}
     nodes = {"available_node_types": {"ray.head.default": head, **types}, "head_node_type": "ray.head.default"}
     settings = {"cluster_name": "fake", "provider": provider, "max_workers": 2, "idle_timeout_minutes": 5, **nodes}

@@ -31,6 +31,7 @@ def fit(space, **tune_config):
 def test_asha_runs_more_trials_than_fit_and_judges_none_before_its_first_episode(shared_ray, tmp_path):
     def env(reward):
         import ray
+        from toy_envs import Fixed, note
 
         group = ray.util.get_current_placement_group()
         note(tmp_path, event="built", cpus=[bundle.get("CPU") for bundle in group.bundle_specs])

@@ -1,0 +1,41 @@
+"""Write docs/settings.md from `Config` and the presets. A test fails while that page is out of date."""
+
+import json
+from pathlib import Path
+
+from ray_a3c import Config
+from ray_a3c.config import given
+from ray_a3c.planning import FIXED
+from ray_a3c.presets import with_preset
+
+PAGE = Path(__file__).parent.parent / "docs/settings.md"
+PRESETS = ("classic", "continuous", "atari", "paper")
+INTRODUCTION = """\
+# Settings
+
+Generated from `Config` by `python experiments/settings_page.py`. A key is at once a `Config` field, a YAML key,
+a `--flag-with-dashes` (mappings and lists as JSON) and a Tune parameter. From weakest to strongest: the
+default, the preset, `--config FILE`, flags. A resume cannot change the keys marked †.
+[First run](first-run.md#config-files) has the rules for files.
+"""
+
+
+def page() -> str:
+    lines = [INTRODUCTION, "| Key | Default | Meaning |", "|---|---|---|"]
+    for key, field in Config.model_fields.items():
+        default = "" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
+        lines.append(f"| `{key}`{' †' * (key in FIXED)} | {default.replace(chr(34), '')} | {field.description} |")
+
+    presets = [given(with_preset(Config(env="-"), name)) for name in PRESETS]
+    lines += ["", "## Presets", ""]
+    lines += ["Atari games get `atari`, envs with a `Box` among their actions `continuous`, and the rest `classic`."]
+    lines += ["A blank is the default above.", "", f"| Key | {' | '.join(PRESETS)} |", "|---" * 5 + "|"]
+    for key in Config.model_fields:
+        if key not in ("env", "preset") and any(key in preset for preset in presets):
+            values = [json.dumps(preset[key]).strip('"') if key in preset else "" for preset in presets]
+            lines.append(f"| `{key}` | {' | '.join(values)} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
