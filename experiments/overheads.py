@@ -35,13 +35,13 @@ def supervision(pairs: int, window: float, **settings: Any) -> str:
         fleet = trainer._crew
         for pair in range(pairs):
             for on in (True, False) if pair % 2 else (False, True):
-                ray.get(fleet._hub.switch.remote(on))
+                ray.get(fleet._hub.actor.switch.remote(on))
                 with contextlib.nullcontext() if on else mock.patch.object(fleet, "_supervise"):
                     speeds[on].append(speed(trainer, window))
             started = time.perf_counter()
             trainer.checkpoint()
             checkpoint_seconds.append(time.perf_counter() - started)
-        fleet._hub.switch.remote(True)
+        fleet._hub.actor.switch.remote(True)
     paused = fmean(checkpoint_seconds) / 60  # as if all training stood still for a checkpoint
     return cost([value * (1 - paused) for value in speeds[True]], speeds[False])
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from ray_a3c import planning
 from ray_a3c.config import Config
@@ -14,7 +14,7 @@ from ray_a3c.crews import hire
 from ray_a3c.envs.spaces import space_to_json
 from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.models.blueprint import Blueprint
-from ray_a3c.rl.messages import News, Report, Setup
+from ray_a3c.rl.messages import News, Report, Setup, State
 from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.folder import RunFolder, holds_run, new_run_path, require_unused, run_path
 from ray_a3c.runs.recorder import Recorder, WriteError, writing
@@ -23,6 +23,9 @@ from ray_a3c.runtime.crew import POLL_SECONDS, Crew, LearnerLost
 from ray_a3c.runtime.interrupts import Interrupts
 from ray_a3c.runtime.machine import ray_is_running
 from ray_a3c.runtime.placement import with_workers
+
+T = TypeVar("T")
+_LEARNER_LOST = "the learner was lost, so the last checkpoint stands"
 
 
 class Trainer:
@@ -42,14 +45,13 @@ class Trainer:
         self._interrupts = Interrupts()
         self._reports: deque[Report] = deque()
         self._finished = False
+        self._checkpoint_due = 0.0
         self._learner_failures, self._restored_steps = 0, -1
         try:
             self._interrupts.install()
             self._begin(config, resume)
-        except BaseException as error:
+        except BaseException:
             self._resources.close()
-            if isinstance(error, LearnerLost):
-                raise TrainingError(f"the learner was lost before training began: {error}.") from None
             raise
         finally:
             self._interrupts.uninstall()
@@ -114,20 +116,24 @@ class Trainer:
         first_state = state or planning.warm_start(config)
 
         self._crew, config = self._hire(config)
-        spaces = self._crew.probe(config, source, run_dir)
+        spaces = _retried(config, lambda: self._crew.probe(config, source, run_dir))
         for name, space in vars(spaces).items():
             if state and state.record[f"{name}_space"] != space_to_json(space):
                 raise ConfigError(f"the env's {name} space is now {space}, which is not what this run trained on.")
         self.config = planning.resolved(config, spaces, run_dir)
         self._setup = Setup(self.config, source, Blueprint.of(self.config, spaces), run_dir)
-        self._crew.start(self._setup, first_state)
+        news = _retried(config, lambda: self._start(first_state))
 
         with writing(run_dir):
             folder.write_config(self.config)
         self._recorder = Recorder(self._setup, state)
         self._resources.callback(self._recorder.close)
-        if reason := self._checkpoint().stop_reason:
-            self._finish(reason)
+        if reason := self._hear(news).stop_reason:
+            self._supervised(lambda: self._finish(reason))
+
+    def _start(self, state: State | None) -> News:
+        self._crew.start(self._setup, state)
+        return self._crew.news()
 
     def _hire(self, config: Config) -> tuple[Crew, Config]:
         return self._resources.enter_context(hire(config, self._interrupted))
@@ -157,14 +163,15 @@ class Trainer:
             self._checkpoint()
 
     def _hear(self, news: News) -> News:
+        if news.state is not None:
+            seconds = self.config.checkpoint_seconds
+            self._checkpoint_due = time.monotonic() + max(seconds - 2 * POLL_SECONDS, seconds / 2)
         self._recorder.record(news)
         if news.report is not None:
             self._reports.append(news.report)
         return news
 
     def _checkpoint(self, last: bool = False) -> News:
-        seconds = self.config.checkpoint_seconds
-        self._checkpoint_due = time.monotonic() + max(seconds - 2 * POLL_SECONDS, seconds / 2)
         return self._hear(self._crew.news(last))
 
     def _finish(self, reason: str, error: str | None = None) -> None:
@@ -172,8 +179,7 @@ class Trainer:
         self._checkpoint()
         self._crew.halt(reason, hurry=lambda: error is not None or self._interrupted())
         if settled := self._checkpoint(last=True).stop_reason:
-            self._recorder.conclude(settled, error)
-            self._release()
+            self._conclude(settled, error)
 
     def _stop(self, reason: str) -> None:
         if not self._finished:
@@ -181,8 +187,7 @@ class Trainer:
                 try:
                     self._finish(reason)
                 except LearnerLost:
-                    self._recorder.conclude(reason, "the learner was lost; the last checkpoint stands")
-                    self._release()
+                    self._conclude(reason, _LEARNER_LOST)
         self._reports.clear()
 
     def _restore_learner(self, loss: LearnerLost) -> None:
@@ -197,34 +202,49 @@ class Trainer:
             self._recorder.roll_back(state)
             self._recorder.faults.add(f"restoring the learner from step {self._restored_steps}: {loss}")
             try:
-                self._crew.start(self._setup, state)
-                self._checkpoint()
+                self._hear(self._start(state))
                 return
             except LearnerLost as again:
                 loss = again
-        self._recorder.conclude("interrupted", "the learner was lost; the last checkpoint stands")
-        self._release()
+        self._conclude("interrupted", _LEARNER_LOST)
 
     @contextlib.contextmanager
     def _failing_cleanly(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
-            with contextlib.closing(self._resources), contextlib.suppress(TrainingError):
-                self._finished = True
-                with contextlib.suppress(TrainingError, LearnerLost):
-                    if isinstance(error, WriteError):  # the files may no longer match the learner
-                        self._crew.halt("failed", hurry=lambda: True)
-                    else:
-                        self._finish("failed", str(error))
-                self._recorder.conclude("failed", str(error))
-            self._reports.clear()
+        except BaseException as error:
+            try:
+                if isinstance(error, Exception) and not self._finished:  # a second signal waits for nothing
+                    self._salvage(error)
+            finally:
+                self._release()
+                self._reports.clear()
             raise
-        except BaseException:  # a second signal
-            self._release()
-            self._reports.clear()
-            raise
+
+    def _salvage(self, error: Exception) -> None:
+        with contextlib.suppress(TrainingError, LearnerLost):
+            if not isinstance(error, WriteError):
+                self._finish("failed", str(error))
+                return
+            self._crew.halt("failed", hurry=lambda: True)  # the files may not match the learner: save no more
+        with contextlib.suppress(WriteError):
+            self._conclude("failed", str(error))
+
+    def _conclude(self, reason: str, error: str | None) -> None:
+        self._recorder.conclude(reason, error)
+        self._release()
 
     def _release(self) -> None:
         self._finished = True
         self._resources.close()
+
+
+def _retried(config: Config, action: Callable[[], T]) -> T:
+    """Before the first checkpoint there is nothing to restore, so a lost learner means only another try."""
+    for _ in range(config.max_failures):
+        with contextlib.suppress(LearnerLost):
+            return action()
+    try:
+        return action()
+    except LearnerLost as loss:
+        raise TrainingError(f"the learner was lost {config.max_failures + 1} time(s) in a row: {loss}.") from None

@@ -14,7 +14,7 @@ def test_memory_and_the_object_store_stay_flat(shared_ray):
     from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
     def measure(trainer):
-        processes = [trainer._crew._hub_process, *(slot.process for slot in trainer._crew._slots)]
+        processes = [trainer._crew._hub.process, *(slot.process for slot in trainer._crew._slots)]
         state = get_state_from_address(shared_ray.get_runtime_context().gcs_address)
         memory = sum(psutil.Process(process.pid).memory_full_info().uss for process in processes)
         return memory, get_memory_info_reply(state).store_stats.num_local_objects
@@ -38,7 +38,7 @@ def test_a_slow_learner_is_named_as_the_limit(shared_ray):
         hub.learner.optimizer.step = lambda *arguments: (time.sleep(0.1), step(*arguments))
 
     with Trainer(small(workers=2, total_steps=10**9, report_steps=320)) as trainer:
-        shared_ray.get(trainer._crew._hub.__ray_call__.remote(slow_down))
+        shared_ray.get(trainer._crew._hub.actor.__ray_call__.remote(slow_down))
         report = [trainer.step() for _ in range(2)][-1]
     assert report["bottleneck"] == "learner"
     assert report["time_wait"] > 0.5

@@ -140,7 +140,7 @@ def test_a_killed_learner_is_restored_from_the_last_checkpoint(mode, shared_ray)
     with Trainer(small(mode=mode, workers=2, total_steps=10**9, checkpoint_seconds=0.3)) as trainer:
         until(trainer, lambda _: trainer.summary["env_steps"] > 0)
         saved_steps = trainer.summary["env_steps"]
-        os.kill(trainer._crew._hub_process.pid, signal.SIGKILL)
+        os.kill(trainer._crew._hub.process.pid, signal.SIGKILL)
         assert saved_steps < trainer.step()["env_steps"] <= saved_steps + 200
         trainer.step()
     steps = column("run", "env_steps")
@@ -174,3 +174,17 @@ def test_the_wait_for_a_busy_cluster_ends(shared_ray, monkeypatch):
             train(small(workers=1))
     finally:
         shared_ray.util.remove_placement_group(group)
+
+
+def test_a_learner_that_dies_before_the_first_checkpoint_is_started_again(shared_ray, tmp_path):
+    def model(space):
+        import torch
+        from toy_envs import note, notes
+
+        if not notes(tmp_path):  # the learner is the first to build it
+            note(tmp_path, event="fault")
+            os._exit(1)
+        return torch.nn.Linear(1, 4)
+
+    assert train(small(model=model, workers=1)).summary["stop_reason"] == "total_steps"
+    assert len(notes(tmp_path)) == 1

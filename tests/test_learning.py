@@ -158,7 +158,7 @@ def test_the_learner_takes_the_gpu_and_workers_do_not(shared_ray):
     with Trainer(small(workers=1)) as trainer:
         trainer.step()
         assert shared_ray.available_resources().get("GPU", 0) == 0
-        assert shared_ray.get(trainer._crew._hub.__ray_call__.remote(lambda _: shared_ray.get_gpu_ids())) != []
+        assert shared_ray.get(trainer._crew._hub.actor.__ray_call__.remote(lambda _: shared_ray.get_gpu_ids())) != []
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

@@ -53,7 +53,7 @@ def test_a_run_outlives_a_lost_node_and_grows_again(mode, cluster, tmp_path, cap
     settings = {"workers": 4, "max_failures": 0, "total_steps": 10**9, "address": cluster.address, "mode": mode}
     with Trainer(small(f"env_of_{mode}:make", env_kwargs={"folder": tmp_path}, **settings)) as trainer:
         until(trainer, lambda _: len(set(column("run", "worker", "episodes.csv"))) == 4)
-        assert trainer._crew._hub_process.node_id == cluster.head_node.node_id  # though the GPU is elsewhere
+        assert trainer._crew._hub.process.node_id == cluster.head_node.node_id  # though the GPU is elsewhere
         cluster.remove_node(doomed, allow_graceful=False)
         until(trainer, lambda report: report["workers"] == 2)
         trainer.step()
@@ -110,7 +110,7 @@ def test_a_run_starts_at_min_workers_and_makes_the_autoscaler_add_nodes(no_ray, 
     nodes = {"available_node_types": {"ray.head.default": head, **types}, "head_node_type": "ray.head.default"}
     settings = {"cluster_name": "fake", "provider": provider, "max_workers": 2, "idle_timeout_minutes": 5, **nodes}
     empty = ["initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
-    settings |= {f"{name}_commands": [] for name in empty} | {"auth": {}, "file_mounts": {}, "upscaling_speed": 1}
+    settings |= {f"{name}_commands": [] for name in empty} | {"auth": {}, "file_mounts": {}, "cluster_synced_files": []}
     config.write_text(json.dumps(settings))
     monkeypatch.setenv("RAY_FAKE_CLUSTER", "1")
     monkeypatch.setenv("AUTOSCALER_UPDATE_INTERVAL_S", "1")

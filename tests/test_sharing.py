@@ -246,7 +246,7 @@ def test_workers_get_their_share_of_a_gpu_from_ray(shared_ray):
     from ray_a3c.crews import hire
 
     with hire(small(workers=2, gpus_per_worker=0.25), lambda: False) as (fleet, _):
-        actors = [fleet._hub, *(slot.actor for slot in fleet._slots)]
+        actors = [fleet._hub.actor, *(slot.actor for slot in fleet._slots)]
         calls = [actor.__ray_call__.remote(lambda _: shared_ray.get_gpu_ids()) for actor in actors]
         assert all(shared_ray.get(calls))
         wait_for(lambda: shared_ray.available_resources().get("GPU") == 0.25)

@@ -112,7 +112,7 @@ def test_the_run_goes_on_if_late_episodes_pull_the_mean_back_under_the_stop(shar
 
         def halt_once_with_late_episodes(*arguments, **keywords):
             halt(*arguments, **keywords)
-            shared_ray.get(crew._hub.__ray_call__.remote(late_episodes))
+            shared_ray.get(crew._hub.actor.__ray_call__.remote(late_episodes))
             monkeypatch.setattr(crew, "halt", halt)
 
         monkeypatch.setattr(crew, "halt", halt_once_with_late_episodes)

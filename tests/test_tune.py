@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from harness import Command, assert_balanced, column, rows, saved, wait_for
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
-from toy_envs import Fixed, note, notes
+from toy_envs import Fixed, notes
 
 from ray_a3c import ConfigError, evaluate
 from ray_a3c.cli import main

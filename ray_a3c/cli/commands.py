@@ -1,6 +1,5 @@
 """The commands, and the exit status of each way to end."""
 
-import contextlib
 import dataclasses
 import json
 import logging
@@ -11,7 +10,7 @@ from typing import Any
 
 import click
 
-from ray_a3c.cli.display import Warnings, describe_end, describe_standings, progress_display
+from ray_a3c.cli.display import Warnings, describe_end, describe_standings, output_to_stderr, progress_display
 from ray_a3c.cli.flags import flag_settings, setting_flags
 from ray_a3c.config import Config
 from ray_a3c.config_files import read_settings
@@ -86,7 +85,7 @@ def evaluate(run_dir: str, as_json: bool, **options: Any) -> None:
     """Score a run's policy."""
     from ray_a3c.evaluation import evaluate
 
-    with contextlib.redirect_stdout(sys.stderr):  # envs print
+    with output_to_stderr():
         result = evaluate(run_dir, **{name: value for name, value in options.items() if value is not None})
     if as_json:
         print(json.dumps(dataclasses.asdict(result)))

@@ -1,7 +1,9 @@
 """Progress on the terminal: one live line, or plain lines when the output is not a terminal."""
 
 import contextlib
+import ctypes
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -53,6 +55,21 @@ def progress_display(config: Config, earlier_seconds: float) -> Iterator[Callabl
 
     with contextlib.nullcontext() if live.disable else live:
         yield show
+
+
+@contextlib.contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Envs print, from Python and from compiled code, and that must not mix with a result."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def format_return(value: float | None) -> str:

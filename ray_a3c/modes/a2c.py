@@ -12,7 +12,7 @@ class A2C(Hub):
     def begin(self) -> None:
         self.expected: set[Sender] = set()
         self._arrived: set[Sender] = set()
-        self._pushes: list[Push] = []
+        self.pushes: list[Push] = []
         self._answer: asyncio.Future[Reply] = asyncio.Future()
         self._newcomers: dict[Sender, asyncio.Future[Reply]] = {}
 
@@ -26,7 +26,7 @@ class A2C(Hub):
 
     async def exchange(self, push: Push) -> Reply:
         answer = self._answer
-        self._pushes.append(push)
+        self.pushes.append(push)
         self._arrived |= push.senders
         self._end_round_if_complete()
         return await answer
@@ -44,10 +44,10 @@ class A2C(Hub):
     def _end_round_if_complete(self) -> None:
         if not self.expected <= self._arrived:
             return
-        pushes = sorted(self._pushes, key=lambda push: min(push.senders))  # a float sum depends on its order
+        pushes = sorted(self.pushes, key=lambda push: min(push.senders))  # a float sum depends on its order
         with self.learner.books.interval.learning():
             self.learn(pushes)
-        answers, self._pushes, self._arrived, self._answer = [self._answer], [], set(), asyncio.Future()
+        answers, self.pushes, self._arrived, self._answer = [self._answer], [], set(), asyncio.Future()
         mid_rollout = any(isinstance(push, Gradient) and not push.receipts[0].ends_rollout for push in pushes)
         if self.learner.books.check_stop() or not self.expected or not mid_rollout:
             self.expected |= self._newcomers.keys()

@@ -50,12 +50,18 @@ class Allreduce(A2C):
         self._group = Group(0, (), address)
         self._lr: float | None = None
 
+    async def welcome(self, sender: Sender) -> Reply:
+        reply = await super().welcome(sender)
+        self._disband_if_lost(self.pushes)
+        return reply
+
+    async def exchange(self, push: Push) -> Reply:
+        self._disband_if_lost([push])
+        return await super().exchange(push)
+
     def learn(self, pushes: list[Push]) -> None:
         whole = {sender for push in pushes for sender in push.senders} == set(self._group.ranks)
-        lost = not whole or any(isinstance(push, Gradient) and push.lost for push in pushes)
-        self._lr = self.learner.book_update(pushes, lost)
-        if lost:
-            self._disband()
+        self._lr = self.learner.book_update(pushes, lost=not whole)
 
     def reply(self) -> Reply:
         if set(self._group.ranks) != self.expected:
@@ -68,6 +74,11 @@ class Allreduce(A2C):
         if sender in self._group.ranks:
             self._disband()
         super().left(sender)
+
+    def _disband_if_lost(self, pushes: list[Push]) -> None:
+        """Once one rank has given up on this round's collective, no other may wait in it."""
+        if any(isinstance(push, Gradient) and push.lost for push in pushes):
+            self._disband()
 
     def _disband(self) -> None:
         self._group = replace(self._group, generation=self._group.generation + 1, ranks=())

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from ray_a3c.rl.learner import Learner
     from ray_a3c.rl.worker import Worker
 
-ANY_CONCURRENCY = 1_000_000
-
 
 class Hub(ABC):
     """All methods run on one event loop, so no update ever overlaps another, and no lock is needed.

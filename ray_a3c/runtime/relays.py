@@ -1,13 +1,12 @@
 """The driver's side of the relays: one on each node that is not the learner's."""
 
-import contextlib
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ray_a3c.rl.messages import Sender
-from ray_a3c.runtime.hub import ANY_CONCURRENCY
+from ray_a3c.runtime.actors import ANY_CONCURRENCY, has_died
 from ray_a3c.runtime.relay import Relay
 
 
@@ -18,7 +17,7 @@ class Relays:
 
     def enter(self, sender: Sender, node_id: str, hub: Any, in_rounds: bool) -> Any:
         """The relay that this worker is to push to."""
-        if node_id not in self._by_node or not _answers(self._by_node[node_id]):
+        if node_id not in self._by_node or has_died(self._by_node[node_id], patience=0.05):
             place = NodeAffinitySchedulingStrategy(node_id, soft=False)
             options = {"num_cpus": 0, "max_concurrency": ANY_CONCURRENCY, "enable_task_events": False}
             self._by_node[node_id] = (
@@ -35,12 +34,3 @@ class Relays:
         self._by_sender.clear()
         while self._by_node:
             ray.kill(self._by_node.popitem()[1])
-
-
-def _answers(relay: Any) -> bool:
-    try:
-        with contextlib.suppress(ray.exceptions.GetTimeoutError):  # it is still starting
-            ray.get(relay.__ray_ready__.remote(), timeout=0.05)
-    except ray.exceptions.RayError:
-        return False
-    return True

@@ -58,10 +58,15 @@ def run_search(search: Search, resume: bool, say: Callable[[str], None]) -> list
 def _write_results(search: Search, standings: list[Standing]) -> None:
     best = Config(**saved_settings(standings[0].trials[0].run_dir))
     write_output(search.folder / BEST, config_text(best.replace(device=search.config.get("device", "auto"))).encode())
-    rows = [
+    rows: list[list[object]] = [
         [place, trial.return_mean, trial.env_steps, *trial.settings.values(), trial.run_dir.relative_to(search.folder)]
         for place, standing in enumerate(standings, start=1)
         for trial in standing.trials
     ]
-    header = ["rank", "return_mean", "env_steps", *search.space, "run_dir"]
-    write_output(search.folder / RESULTS, encode_rows([header, *rows]))
+    header: list[object] = ["rank", "return_mean", "env_steps", *search.space, "run_dir"]
+    write_output(search.folder / RESULTS, encode_rows(list(map(_as_text, row)) for row in [header, *rows]))
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

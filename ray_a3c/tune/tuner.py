@@ -22,6 +22,7 @@ from ray_a3c.tune.trainable import A3CTrainable
 
 TRIALS = "trials"
 _TUNE_VARIABLES = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints a banner even when told to be silent
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "5",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
