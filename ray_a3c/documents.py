@@ -22,6 +22,10 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_NOT_YAML = {
+    r"^```": "remove the ``` lines that came with the copied text",
+    r"^[ \t]*//\s": "a comment starts with #, not //",
+}
 
 
 class _Resolver(yaml.resolver.BaseResolver):
@@ -80,6 +84,9 @@ def parse(text: str, source: str) -> Any:
     """The value of YAML or JSON text. `source` names it in errors."""
     if re.match(r"\s*[{\[]", text):
         text = re.sub(r"(?m)^\t+|(?<=[:,])\t+", " ", text)  # JSON may be laid out with tabs, and YAML may not
+    for pattern, problem in _NOT_YAML.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            raise ConfigError(f"{source}, line {text.count(chr(10), 0, found.end()) + 1}: {problem}.")
     try:
         _check_limits(text, source)
         node = yaml.compose(text, _Loader)

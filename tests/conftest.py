@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import secrets
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,6 +13,8 @@ from hypothesis import settings
 # With this file in HOME, Ray does not ask cloud metadata addresses where it runs.
 _home = Path(tempfile.mkdtemp(prefix="ray-a3c-home-"))
 (_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+(_home / ".ray").mkdir(mode=0o700)
+(_home / ".ray/auth_token").write_text(secrets.token_hex(32))  # `ray start` makes none by itself
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 os.environ.update(
     HOME=str(_home),

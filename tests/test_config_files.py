@@ -64,6 +64,8 @@ DEEP_ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in r
         (CLEAN + "---\nseed: 1", "expected a single document"),
         ((CLEAN + "run_dir: café").encode("cp1252"), "line 8: the text is not UTF-8"),
         (b"\x00\x01\x02\x03", "run.yaml"),
+        (f"```yaml\n{CLEAN}```", "line 1: remove the ``` lines"),
+        ('{\n  // mine\n  "env": "a"\n}', "line 2: a comment starts with #"),
         ("", "should hold settings"),
         ("- env", "should hold settings"),
         ("#" * 300_000, "larger than 256 KiB"),

@@ -103,9 +103,11 @@ def test_a_run_starts_at_min_workers_and_makes_the_autoscaler_add_nodes(no_ray, 
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     types = {"cpu": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2}}
     config = tmp_path / "autoscaling.json"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
     head = {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0}
     provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
-    provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True}
+    provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True, "gcs_address": address}
     provider |= {"disable_launch_config_check": True, "launch_multiple": True, "head_node_id": FAKE_HEAD_NODE_ID}
     nodes = {"available_node_types": {"ray.head.default": head, **types}, "head_node_type": "ray.head.default"}
     settings = {"cluster_name": "fake", "provider": provider, "max_workers": 2, "idle_timeout_minutes": 5, **nodes}
@@ -117,8 +119,6 @@ def test_a_run_starts_at_min_workers_and_makes_the_autoscaler_add_nodes(no_ray, 
     monkeypatch.setenv("RAY_enable_autoscaler_v2", "1")
     monkeypatch.setenv("RAY_CLOUD_INSTANCE_ID", FAKE_HEAD_NODE_ID)
     monkeypatch.setenv("RAY_OVERRIDE_NODE_ID_FOR_TESTING", FAKE_HEAD_NODE_ID)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
     arguments = ["--num-cpus=1", f"--port={address.split(':')[1]}", f"--autoscaling-config={config}"]
     # `ray stop` would end every Ray on the host, so the reaper ends this one.
     with reaper() as tags:
