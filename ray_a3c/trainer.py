@@ -113,6 +113,7 @@ class Trainer:
         if not resuming:
             require_unused(run_dir)  # again, now that nobody else can take it
         state = Checkpoints(run_dir).last()
+        self._earlier_seconds = state.record["books"]["seconds"] if state else 0.0
         first_state = state or planning.warm_start(config)
 
         self._crew, config = self._hire(config)
@@ -199,6 +200,7 @@ class Trainer:
             if self._learner_failures > self.config.max_failures:
                 raise TrainingError(f"the learner was lost {self._learner_failures} time(s) in a row: {loss}.")
             state.record["books"]["learner_restarts"] += 1
+            state.record["books"]["seconds_before_this_call"] = self._earlier_seconds
             self._recorder.roll_back(state)
             self._recorder.faults.add(f"restoring the learner from step {self._restored_steps}: {loss}")
             try:
@@ -222,11 +224,12 @@ class Trainer:
             raise
 
     def _salvage(self, error: Exception) -> None:
-        with contextlib.suppress(TrainingError, LearnerLost):
-            if not isinstance(error, WriteError):
+        if not isinstance(error, WriteError):  # after one, the files may not match the learner: save no more
+            with contextlib.suppress(TrainingError, LearnerLost):
                 self._finish("failed", str(error))
                 return
-            self._crew.halt("failed", hurry=lambda: True)  # the files may not match the learner: save no more
+        with contextlib.suppress(TrainingError, LearnerLost):
+            self._crew.halt("failed", hurry=lambda: True)
         with contextlib.suppress(WriteError):
             self._conclude("failed", str(error))
 

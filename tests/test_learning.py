@@ -19,7 +19,7 @@ def test_four_workers_all_ones_gradients_are_each_applied_once(shared_ray):
     hub, learner = ray.remote(A3C).remote(), Learner(setup)
     ray.get(hub.settle.remote(Home.here()))
     ray.get(hub.start.remote(setup, None))
-    senders = ray.get(hub.enrol.remote([0, 1, 2, 3]))
+    senders = ray.get(hub.enrol.remote([(worker, -1) for worker in range(4)]))
     ray.get(hub.advance.remote())
 
     @ray.remote

@@ -146,6 +146,7 @@ def test_when_the_only_rank_dies_the_run_goes_on_from_its_checkpoint(shared_ray,
     kwargs = {"folder": tmp_path, "fault": "exit", "at": 20}
     summary = train(small("toy_envs:Faulty", env_kwargs=kwargs, mode="allreduce", workers=1)).summary
     assert (summary["stop_reason"], summary["learner_restarts"]) == ("total_steps", 1)
+    assert len({entry["seed"] for entry in notes(tmp_path, "seeded")}) == 8
 
 
 class Sometimes(torch.nn.Linear):

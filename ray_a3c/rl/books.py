@@ -42,13 +42,14 @@ class Books:
         self.masked = False
         self.info_names: list[str] = []
         self._window: deque[Episode] = deque(maxlen=WINDOW)
-        self._earlier_seconds = 0.0
+        self._earlier_seconds = self._call_began = 0.0
         if record is not None:
             for name in _SAVED:
                 setattr(self, name, record[name])
             self.ledger = Ledger.from_json(record["ledger"])
             self._window.extend(Episode(*episode) for episode in record["window"])
             self._earlier_seconds = record["seconds"]
+            self._call_began = record.get("seconds_before_this_call", record["seconds"])  # of a restored learner
         self._started: float | None = None
         self._nonfinite_in_a_row = 0
         self._news = News()
@@ -78,7 +79,7 @@ class Books:
     @property
     def out_of_time(self) -> bool:
         limit = self.config.max_seconds
-        return limit is not None and self.seconds - self._earlier_seconds >= limit
+        return limit is not None and self.seconds - self._call_began >= limit
 
     @property
     def report_due(self) -> bool:

@@ -30,9 +30,9 @@ class Ledger:
     def counts(self) -> dict[str, int]:
         return {name: self._counts[name] for name in ("sent", "received", *COLUMNS)}
 
-    def new_sender(self, worker: int) -> Sender:
-        """A name for this worker's next incarnation, which no gradient has had."""
-        sender = Sender(worker, self._newest.get(worker, -1) + 1)
+    def new_sender(self, worker: int, after: int = -1) -> Sender:
+        """A name for this worker's next incarnation, which no gradient has had, nor `after`."""
+        sender = Sender(worker, max(self._newest.get(worker, -1), after) + 1)
         self._account(sender)
         return sender
 

@@ -13,7 +13,7 @@ from ray_a3c.config import Config
 from ray_a3c.envs.source import EnvSource
 from ray_a3c.envs.spaces import Spaces
 from ray_a3c.errors import TrainingError
-from ray_a3c.rl.messages import News, Sender, Setup, State
+from ray_a3c.rl.messages import News, Setup, State
 from ray_a3c.runtime.actors import describe, has_died, kill, own_error, waiting_for_a_place
 from ray_a3c.runtime.cluster import Cluster
 from ray_a3c.runtime.crew import POLL_SECONDS
@@ -43,12 +43,13 @@ class Fleet:
 
     def probe(self, config: Config, source: EnvSource, run_dir: Path) -> Spaces:
         self._config = config
+        for slot in self._slots:  # a fleet may serve one run after another
+            slot.incarnation, slot.failures = -1, 0
         while True:
             self._muster()
             slot = self._in(Phase.READY, Phase.DONE)[0]
-            sender = Sender(slot.index, -1)
-            self._hub.ask("watch", sender)
-            self._assign(slot, sender, slot.actor.probe, config, source, run_dir)
+            self._hub.ask("watch", slot.sender)
+            self._assign(slot, slot.actor.probe, config, source, run_dir)
             while slot.phase is Phase.BUSY:
                 self._supervise(POLL_SECONDS)
             if slot.phase is Phase.DONE:
@@ -132,23 +133,24 @@ class Fleet:
 
     def _launch(self) -> None:
         if ready := self._in(Phase.READY):
-            senders = self._hub.ask("enrol", [slot.index for slot in ready])
+            senders = self._hub.ask("enrol", [slot.sender for slot in ready])
             for slot, sender in zip(ready, senders, strict=True):
-                self._assign(slot, sender, slot.actor.run, self._mode, self._setup, self._relay_for(slot, sender))
+                slot.incarnation = sender.incarnation
+                self._assign(slot, slot.actor.run, self._mode, self._setup, self._relay_for(slot))
         if len(self._in(Phase.PLACING)) < len(self._slots):
             self._last_placed = time.monotonic()
         elif time.monotonic() - self._last_placed > self._cluster.patience:
             raise TrainingError(f"every worker is lost, and none was placed in {self._cluster.patience:g} s.")
 
-    def _assign(self, slot: Slot, sender: Sender, method: Any, *arguments: Any) -> None:
-        slot.phase, slot.sender, slot.call = Phase.BUSY, sender, method.remote(sender, self._hub.actor, *arguments)
+    def _assign(self, slot: Slot, method: Any, *arguments: Any) -> None:
+        slot.phase, slot.call = Phase.BUSY, method.remote(slot.sender, self._hub.actor, *arguments)
 
-    def _relay_for(self, slot: Slot, sender: Sender) -> Any:
+    def _relay_for(self, slot: Slot) -> Any:
         assert slot.process is not None
         assert self._hub.process is not None
         node_id = slot.process.node_id
         if self._config.sum_on_nodes and self._mode.holds_weights and node_id != self._hub.process.node_id:
-            return self._relays.enter(sender, node_id, self._hub.actor, self._mode.in_rounds)
+            return self._relays.enter(slot.sender, node_id, self._hub.actor, self._mode.in_rounds)
         return None
 
     # Watching.
@@ -188,7 +190,7 @@ class Fleet:
                 self._dismiss(slot, replaced=False, sent=slot.result if isinstance(slot.result, int) else 0)
 
     def _dismiss(self, slot: Slot, replaced: bool, sent: int = 0) -> None:
-        if slot.phase is Phase.BUSY and slot.sender is not None:
+        if slot.phase is Phase.BUSY:
             self._relays.leave(slot.sender)
             if self._hub.ask("leave", slot.sender, sent, replaced):
                 slot.failures = 0

@@ -122,8 +122,9 @@ class Hub(ABC):
     async def watch(self, sender: Sender) -> None:
         self._pulses[sender] = (Pulse(), time.monotonic() + FIRST_PULSE_SECONDS)
 
-    async def enrol(self, workers: list[int]) -> list[Sender]:
-        senders = [self.learner.books.ledger.new_sender(worker) for worker in workers]
+    async def enrol(self, last_names: list[Sender]) -> list[Sender]:
+        """New names, and so new seeds, even for workers that a restored ledger has forgotten."""
+        senders = [self.learner.books.ledger.new_sender(*last) for last in last_names]
         for sender in senders:
             self.members.add(sender)
             await self.watch(sender)

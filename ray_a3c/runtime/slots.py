@@ -25,5 +25,9 @@ class Slot:
     """The actor's call that ends this phase."""
     result: Any = None
     process: Process | None = None
-    sender: Sender | None = None
+    incarnation: int = -1
     failures: int = 0
+
+    @property
+    def sender(self) -> Sender:
+        return Sender(self.index, self.incarnation)
