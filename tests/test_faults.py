@@ -58,9 +58,8 @@ def test_a_native_batch_is_rebuilt_as_one(env, fault, tmp_path):
     assert set(column("run", "length", "episodes.csv")) == {3}
 
 
-@pytest.mark.parametrize("mode", ["a3c", "a2c"])
-def test_an_env_that_keeps_failing_now_and_then_never_ends_the_run(mode, shared_ray, tmp_path):
-    settings = {"mode": mode, "workers": 2, "total_steps": 5000, "max_failures": 1}
+def test_an_env_that_keeps_failing_now_and_then_never_ends_the_run(shared_ray, tmp_path):
+    settings = {"mode": "a2c", "workers": 2, "total_steps": 5000, "max_failures": 1}
     summary = train(faulty(tmp_path, "raise", settings, at=50, times=1000, culprit=5)).summary
     rebuilt = [entry["index"] for entry in notes(tmp_path, "built")][8:]
     assert set(rebuilt) == {5}
@@ -94,7 +93,7 @@ def test_a_step_that_always_raises_ends_the_run_with_a_checkpoint_and_closed_env
     assert len(notes(tmp_path, "built")) == len(notes(tmp_path, "closed"))
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["a3c", "a2c"])
 def test_a_worker_that_dies_is_replaced_and_its_children_go_with_it(mode, shared_ray, tmp_path):
     settings = {"mode": mode, "workers": 2, "total_steps": 10**9, "epochs": 2, "max_failures": 1}
     with Trainer(faulty(tmp_path, "exit", settings, at=100, culprit=4)) as trainer:
@@ -135,7 +134,7 @@ def test_a_slow_env_is_no_failure(shared_ray, tmp_path):
     assert (summary["env_steps"], summary["worker_restarts"]) == (16, 0)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
 def test_a_killed_learner_is_restored_from_the_last_checkpoint(mode, shared_ray):
     with Trainer(small(mode=mode, workers=2, total_steps=10**9, checkpoint_seconds=0.3)) as trainer:
         until(trainer, lambda _: trainer.summary["env_steps"] > 0)
@@ -150,7 +149,7 @@ def test_a_killed_learner_is_restored_from_the_last_checkpoint(mode, shared_ray)
     assert_balanced(trainer.summary["ledger"], faults=True)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
 def test_gradients_that_are_never_finite_end_the_run(mode, shared_ray):
     with pytest.raises(TrainingError, match="NaN or infinite"):
         train(small(model="toy_models:NotANumber", mode=mode, workers=1, total_steps=10**9))

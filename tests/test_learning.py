@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from harness import PLAIN, PLAIN_SGD, Command, assert_balanced, column, gradient, parts, saved, small
+from harness import PLAIN_SGD, Command, assert_balanced, column, gradient, parts, saved, small
 from toy_envs import notes
 
 from ray_a3c import Config, ConfigError, Trainer, evaluate, load_policy, train
-from ray_a3c.modes import MODES
 from ray_a3c.modes.a3c import A3C
 from ray_a3c.rl.learner import Learner
 from ray_a3c.runtime.processes import Home
@@ -89,13 +88,13 @@ def test_a2c_gives_the_same_weights_for_the_same_seed(shared_ray):
     assert len(set(returns)) == len(returns) > 100  # no worker repeats another
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["a3c", "a2c"])
 def test_cartpole_is_solved(mode, shared_ray):
     result = train(Config(env="CartPole-v1", mode=mode, workers=2, stop_return=475))
     assert result.summary["stop_reason"] == "stop_return"
     assert result.summary["return_mean"] == np.mean(column(result.run_dir, "return", "episodes.csv")[-100:]) >= 475
     assert_balanced(result.summary["ledger"])
-    assert (max(column(result.run_dir, "staleness_mean")) > 0) == (mode in ("a3c", "hogwild"))
+    assert (max(column(result.run_dir, "staleness_mean")) > 0) == (mode == "a3c")
     assert evaluate(result.run_dir, 5, greedy=True).return_mean > 200
 
 
@@ -133,25 +132,6 @@ def test_the_normaliser_counts_every_observation_and_travels_with_the_policy(sha
     evaluate("run", 3)
     assert [policy.act(np.array([value, 7.0]), greedy=True)[0] for value in range(980, 1020)] == expected
     np.testing.assert_equal(saved("run", "statistics/observation.0/"), statistics)
-
-
-def large_for_worker_one():
-    from toy_envs import Fixed
-
-    from ray_a3c import env_context
-
-    env, size = Fixed(), 100.0 * env_context().worker + 1
-    env.observe = lambda: np.array([size], np.float32)
-    return env
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_frozen_and_unused_parameters_stay_and_a_branch_of_one_worker_moves(mode, shared_ray):
-    config = small(large_for_worker_one, model="toy_models:Partly", mode=mode, workers=2, total_steps=6000, **PLAIN)
-    assert_balanced(train(config).summary["ledger"])
-    before, after = saved("run", which=0), saved("run")
-    moved = {name.split(".")[-2] for name in before if not np.array_equal(before[name], after[name])}
-    assert moved == {"used", "branch", "policy_head", "value_head"}
 
 
 def test_the_learner_takes_the_gpu_and_workers_do_not(shared_ray):

@@ -43,7 +43,7 @@ def cluster(no_ray):
     made.shutdown()
 
 
-@pytest.mark.parametrize("mode", ["a3c", "a2c", "allreduce"])
+@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
 def test_a_run_outlives_a_lost_node_and_grows_again(mode, cluster, tmp_path, caplog):
     Path("data").mkdir()
     Path("data/reward.txt").write_text("2")

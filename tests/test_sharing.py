@@ -149,33 +149,30 @@ def test_when_the_only_rank_dies_the_run_goes_on_from_its_checkpoint(shared_ray,
     assert len({entry["seed"] for entry in notes(tmp_path, "seeded")}) == 8
 
 
-class Sometimes(torch.nn.Linear):
-    """Every other pass, nothing in it has a gradient."""
-
-    passes = 0
-
-    def forward(self, observations):
-        self.passes += torch.is_grad_enabled()
-        return super().forward(observations) if self.passes % 2 else observations
-
-
-def with_no_gradient_at_all(folder):
-    """Each step fails, so no rollout has a sample, on worker 1 throughout and on worker 0 at first."""
+def unusual(folder):
+    """Only worker 1 takes the model's branch. The first rollouts of both have no sample, as each step fails."""
     from toy_envs import Faulty
 
     from ray_a3c import env_context
 
-    index = env_context().index
-    return Faulty(folder, "nan", at=1, culprit=index, times=10**6 if index else 10)
+    worker = env_context().worker
+    own = Path(folder, str(worker))
+    own.mkdir(exist_ok=True)
+    env = Faulty(own, "nan", at=1, culprit=worker, times=8 + 16 * worker)
+    env.observe = lambda: setattr(env, "seen", np.full(3, 100.0 * worker, np.float32)) or env.seen
+    return env
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_iterations_with_no_gradient_hang_nothing(mode, shared_ray, tmp_path):
-    settings = {"mode": mode, "workers": 2, "envs_per_worker": 1, "rollout_length": 2, "max_failures": 10**6, **PLAIN}
-    config = small(with_no_gradient_at_all, env_kwargs={"folder": tmp_path}, total_steps=40, **settings)
-    summary = train(config.replace(model=lambda _: Sometimes(3, 3))).summary
-    assert summary["ledger"]["applied"] == summary["ledger"]["sent"] > 20
-    assert all(np.isfinite(array).all() for array in saved("run", "").values())
+def test_unused_parameters_stay_and_iterations_with_no_gradient_hang_nothing(mode, shared_ray, tmp_path):
+    settings = {"mode": mode, "workers": 2, "envs_per_worker": 1, "max_failures": 100, "total_steps": 10**9, **PLAIN}
+    with Trainer(small(unusual, env_kwargs={"folder": tmp_path}, model="toy_models:Partly", **settings)) as trainer:
+        until(trainer, lambda _: set(column("run", "worker", "episodes.csv")) == {0, 1})
+    assert trainer.summary["env_restarts"] == 32
+    assert trainer.summary["ledger"]["applied"] == trainer.summary["ledger"]["sent"]
+    before, after = saved("run", which=0), saved("run")
+    moved = {name.split(".")[-2] for name in before if not np.array_equal(before[name], after[name])}
+    assert moved == {"used", "branch", "policy_head", "value_head"}
 
 
 def test_two_allreduce_runs_share_a_host_with_stale_variables_in_their_shells(shared_ray):

@@ -217,17 +217,5 @@ class Anything(gym.Env):
         return self.observation_space.sample(), self.reward * self.time, False, self.time == 5, self.info
 
 
-class SleepyCartPole(gym.Wrapper):
-    """Worker 0's envs take `slowdown` times as long as the others'."""
-
-    def __init__(self, seconds, slowdown=1):
-        super().__init__(gym.make("CartPole-v1"))
-        self.seconds = seconds * (slowdown if env_context().worker == 0 else 1)
-
-    def step(self, action):
-        time.sleep(self.seconds)
-        return super().step(action)
-
-
 def unpaid(env):
     return gym.wrappers.TransformReward(env, lambda _: 0.0)

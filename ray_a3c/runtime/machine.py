@@ -1,6 +1,7 @@
 """What this machine offers, found without loading Ray."""
 
 import contextlib
+import gc
 import os
 import sys
 from pathlib import Path
@@ -28,6 +29,10 @@ def ray_is_running() -> bool:
 def load_torch() -> None:
     """Import torch with one compute thread, whatever the shell says: actors are the parallelism."""
     os.environ.update(ONE_THREAD)
-    import torch
-
+    gc.disable()  # the import makes many objects and no garbage, so collecting would only slow it
+    try:
+        import torch
+    finally:
+        gc.freeze()
+        gc.enable()
     torch.set_num_threads(1)
