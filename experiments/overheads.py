@@ -3,7 +3,6 @@
 A shared machine's speed drifts by more than either, so each is switched on and off many times in one run.
 """
 
-import argparse
 import asyncio
 import contextlib
 import math
@@ -14,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 import ray
-from measuring import PONG, machine, print_table, scratch_trainer, speed
+from measuring import PONG, machine, print_table, scratch_trainer
 
 from ray_a3c.envs import native
 from ray_a3c.modes import MODES
@@ -27,21 +26,25 @@ def cost(with_it: list[float], without: list[float]) -> str:
     return f"{fmean(losses):.1%} ± {stdev(losses) / math.sqrt(len(losses)):.1%}"
 
 
-def supervision(pairs: int, window: float, **settings: Any) -> str:
+def supervision(pairs: int, **settings: Any) -> str:
     """Off: no pulses, no checks, no checkpoints. On: all of them, and a checkpoint's share of the 60 s."""
     speeds: dict[bool, list[float]] = {True: [], False: []}
     checkpoint_seconds = []
     with mock.patch.dict(MODES, a3c=Switchable), scratch_trainer(checkpoint_seconds=10**6, **settings) as trainer:
-        fleet = trainer._crew
+        fleet, steps = trainer._crew, [trainer.step() for _ in range(5)][-1]["env_steps"]
         for pair in range(pairs):
             for on in (True, False) if pair % 2 else (False, True):
                 ray.get(fleet._hub.actor.switch.remote(on))
                 with contextlib.nullcontext() if on else mock.patch.object(fleet, "_supervise"):
-                    speeds[on].append(speed(trainer, window))
+                    before, started = steps, time.perf_counter()
+                    steps = trainer.step()["env_steps"]
+                    speeds[on].append((steps - before) / (time.perf_counter() - started))
+        fleet._hub.actor.switch.remote(True)
+        for _ in range(5):
+            trainer.step()
             started = time.perf_counter()
             trainer.checkpoint()
             checkpoint_seconds.append(time.perf_counter() - started)
-        fleet._hub.actor.switch.remote(True)
     paused = fmean(checkpoint_seconds) / 60  # as if all training stood still for a checkpoint
     return cost([value * (1 - paused) for value in speeds[True]], speeds[False])
 
@@ -107,7 +110,7 @@ def generality(pairs: int, env: str, preset: str) -> str:
     learner = Learner(setup)
     learner.apply_asynchronously(worker.work(learner.reply()))
     speeds: dict[bool, list[float]] = {True: [], False: []}
-    for pair in range(-8, pairs):
+    for pair in range(-4, pairs):
         for general in (True, False) if pair % 2 else (False, True):
             with contextlib.nullcontext() if general else specialised(worker):
                 started = time.perf_counter()
@@ -118,14 +121,11 @@ def generality(pairs: int, env: str, preset: str) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", nargs="*", default=["supervision", "generality"])
-    what = parser.parse_args().what
     print(machine())
-    rows = []
-    if "supervision" in what:
-        cartpole = supervision(60, 0.5, env="CartPole-v1")
-        rows.append(["Supervision and checkpoints", cartpole, supervision(20, 1.5, env=PONG, report_steps=1024)])
-    if "generality" in what:
-        rows.append(["Generality", generality(500, "CartPole-v1", "classic"), generality(50, PONG, "atari")])
-    print_table(["Throughput lost to", "CartPole", "Pong"], rows)
+    tasks = {
+        "Supervision and checkpoints, CartPole": lambda: supervision(90, env="CartPole-v1"),
+        "Supervision and checkpoints, Pong": lambda: supervision(34, env=PONG, report_steps=1024),
+        "Generality, CartPole": lambda: generality(400, "CartPole-v1", "classic"),
+        "Generality, Pong": lambda: generality(24, PONG, "atari"),
+    }
+    print_table(["Cost of", "Throughput lost"], ([name, task()] for name, task in tasks.items()))

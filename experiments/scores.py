@@ -28,10 +28,10 @@ TASKS: dict[str, dict[str, Any]] = {
 }
 
 
-def row(task: str, mode: str, seeds: list[int]) -> list[str]:
+def row(task: str, mode: str, seeds: list[int], workers: int | None) -> list[str]:
     summaries = []
     for seed in seeds:
-        config = Config(**{"total_steps": 10**6, **TASKS[task]}, mode=mode, seed=seed)
+        config = Config(**{"total_steps": 10**6, **TASKS[task]}, mode=mode, seed=seed, workers=workers)
         summary = train(config.replace(run_dir=f"runs/scores/{task}-{mode}-{seed}"), resume=True).summary
         if task == "blackjack":  # 100 hands say little: their mean has a standard error of 0.1
             with open(f"runs/scores/{task}-{mode}-{seed}/episodes.csv") as file:
@@ -51,8 +51,9 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="+", choices=TASKS)
     parser.add_argument("--modes", nargs="+", default=["a3c"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     print(machine(), "; seeds", *arguments.seeds)
     with ray_session(None):
-        rows = (row(task, mode, arguments.seeds) for task in arguments.tasks for mode in arguments.modes)
+        rows = (row(task, mode, arguments.seeds, arguments.workers) for task in arguments.tasks for mode in arguments.modes)
         print_table(["Task", "Mode", "Return", "Steps", "Seconds"], rows)
