@@ -55,5 +55,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print(machine(), "; seeds", *arguments.seeds)
     with ray_session(None):
-        rows = (row(task, mode, arguments.seeds, arguments.workers) for task in arguments.tasks for mode in arguments.modes)
+        rows = (
+            row(task, mode, arguments.seeds, arguments.workers) for task in arguments.tasks for mode in arguments.modes
+        )
         print_table(["Task", "Mode", "Return", "Steps", "Seconds"], rows)

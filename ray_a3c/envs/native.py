@@ -78,7 +78,7 @@ class NativeEnvs(Envs):
 
         if self._autoreset is AutoresetMode.NEXT_STEP:
             step.restarted, self._resetting = self._resetting, ended
-        self._read_masks(info, skip=ended if self._autoreset is not AutoresetMode.SAME_STEP else None)
+        self._read_masks(info, skip=None if self._autoreset is AutoresetMode.SAME_STEP else ended)
         if self._autoreset is AutoresetMode.DISABLED and step.episodes:
             observations, info = vector.reset(options={"reset_mask": ended})
             self._observe(observations, rewards)

@@ -62,6 +62,8 @@ def leaves(space: Space, root: str, path: tuple[Any, ...] = ()) -> list[Leaf]:
 def assemble(space: Space, values: Iterable[Any]) -> Any:
     """One value for each leaf, nested as the space is."""
     remaining = iter(values)
+    if type(space) in (Discrete, Box):  # once a step, and `isinstance` is slow on the abstract types below
+        return next(remaining)
     if isinstance(space, Dict):
         return {key: assemble(part, remaining) for key, part in _parts(space)}
     if isinstance(space, Tuple):

@@ -6,6 +6,7 @@ Each takes its slice of the policy head's outputs, [B, size]. A choice is what t
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -53,6 +54,8 @@ class Categorical(Distribution):
         super().__init__(leaf)
         starts, self._sizes = zip(*categories(leaf.space), strict=True)
         self.size = sum(self._sizes)
+        self._is_plain = starts == (0,) and self._shape == () and self._dtype == torch.int64
+        """An ordinary `Discrete`, which is common enough to be worth its own short path."""
         self.register_buffer("starts", torch.tensor(starts), persistent=False)
 
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -66,13 +69,13 @@ class Categorical(Distribution):
 
     def score(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         scores = []
-        for logits, choice in zip(outputs.split(self._sizes, dim=1), choices.split(1, dim=1), strict=True):
+        for logits, choice in zip(_split(outputs, self._sizes), _split(choices, [1] * len(self._sizes)), strict=True):
             logs = logits.log_softmax(dim=1)
             scores.append((logs.gather(1, choice)[:, 0], -(logs.exp() * logs).sum(dim=1)))
         return _total(scores)
 
     def to_env(self, choices: Tensor) -> Tensor:
-        return super().to_env(choices + self.starts)
+        return choices.view(-1) if self._is_plain else super().to_env(choices + self.starts)
 
 
 class Bernoulli(Distribution):
@@ -158,19 +161,24 @@ class ActionDistribution(nn.Module):
 
     def choose(self, outputs: Tensor, noise: Tensor | None) -> list[Tensor]:
         """A sample for each leaf, or with no noise its most likely choice."""
-        noises = [None] * len(self._parts) if noise is None else self._split(noise)
-        triples = zip(self._parts, self._split(outputs), noises, strict=True)
+        if len(self._parts) == 1:
+            return [self._parts[0].choose(outputs, noise)]
+        noises = [None] * len(self._parts) if noise is None else _split(noise, self._sizes)
+        triples = zip(self._parts, _split(outputs, self._sizes), noises, strict=True)
         return [part.choose(own, own_noise) for part, own, own_noise in triples]
 
     def score(self, outputs: Tensor, choices: list[Tensor]) -> tuple[Tensor, Tensor]:
-        triples = zip(self._parts, self._split(outputs), choices, strict=True)
+        triples = zip(self._parts, _split(outputs, self._sizes), choices, strict=True)
         return _total([part.score(own, chosen) for part, own, chosen in triples])
 
     def to_env(self, choices: list[Tensor]) -> list[Tensor]:
+        if len(self._parts) == 1:
+            return [self._parts[0].to_env(choices[0])]
         return [part.to_env(chosen) for part, chosen in zip(self._parts, choices, strict=True)]
 
-    def _split(self, outputs: Tensor) -> list[Tensor]:
-        return [outputs] if len(self._parts) == 1 else list(outputs.split(self._sizes, dim=1))
+
+def _split(columns: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
+    return [columns] if len(sizes) == 1 else columns.split(list(sizes), dim=1)
 
 
 def _total(scores: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:

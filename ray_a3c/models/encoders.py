@@ -35,8 +35,9 @@ class Perceptron(nn.Module):
         self.second = orthogonal(nn.Linear(width, width))
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        flat = [part if part.ndim == 2 else part.reshape(part.shape[0], -1) for part in inputs]
-        joined = flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+        joined = inputs[0]
+        if len(inputs) > 1 or joined.ndim != 2:
+            joined = torch.cat([part.reshape(part.shape[0], -1) for part in inputs], dim=1)
         return self.second(self.first(joined).tanh()).tanh()
 
 
