@@ -37,10 +37,15 @@ def start(run_dir: Path, mode: str, *flags: str) -> subprocess.Popen[bytes]:
         return subprocess.Popen(command + settings, env={**os.environ, "CHAOS_TAG": TAG}, stdout=log, stderr=log)
 
 
+def saved_steps(run_dir: Path) -> int:
+    return max((int(path.stem.removeprefix("step-")) for path in Checkpoints(run_dir).paths()), default=0)
+
+
 def kill_an_actor(run: subprocess.Popen[bytes], mode: str) -> str:
     """Any worker or learner, whether it is training, starting or being restored."""
     titles = {"ray::workeractor": "worker", f"ray::{mode}": "learner"}
     while run.poll() is None:
+        time.sleep(0.02)
         with contextlib.suppress(psutil.Error, IndexError):
             victim = random.choice(family())
             if kind := titles.get(victim.cmdline()[0].split(".")[0].strip().lower()):
@@ -69,20 +74,19 @@ def check(run_dir: Path, mode: str) -> None:
 def main(kills: int, crashes: int, mode: str, run_dir: Path) -> None:
     killed: Counter[str] = Counter()
     for crash in range(crashes):
-        run = start(run_dir, mode)
+        run, began = start(run_dir, mode), saved_steps(run_dir)
+        while crash % 5 != 4 and run.poll() is None and saved_steps(run_dir) <= began:  # at times, strike in start-up
+            time.sleep(0.2)
         for _ in range(kills // crashes):
             killed[kill_an_actor(run, mode)] += 1
-            time.sleep(random.uniform(0, 4))
+            time.sleep(random.uniform(0, 3))
         assert run.poll() is None, "the run ended by itself"
         for victim in family() if crash % 2 else [psutil.Process(run.pid)]:  # every process, or the driver alone
             with contextlib.suppress(psutil.Error):
                 victim.kill()
         run.wait()
         check(run_dir, mode)
-        state = Checkpoints(run_dir).last()
-        print(
-            f"crash {crash + 1}: {dict(killed)}; saved step {state.record['env_steps'] if state else 0:,}", flush=True
-        )
+        print(f"crash {crash + 1}: {dict(killed)}; saved step {saved_steps(run_dir):,}", flush=True)
 
     assert start(run_dir, mode, "--stop-return", "475").wait(300) == 0
     check(run_dir, mode)
