@@ -1,4 +1,6 @@
-"""Memory after 5,000 updates and after ten times as many, with one-step episodes and arrays in the object store."""
+"""Memory after a number of updates and after ten times as many, with one-step episodes and arrays in the object store."""
+
+import argparse
 
 import gymnasium as gym
 import ray
@@ -12,7 +14,9 @@ def object_store_megabytes() -> float:
 
 
 if __name__ == "__main__":
-    rows = []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--updates", type=int, default=5000)
+    usual, rows = parser.parse_args().updates, []
     with scratch_trainer(
         env=lambda: gym.make("CartPole-v1", max_episode_steps=1),
         model_kwargs={"width": 128},  # over the 100 KiB from which Ray uses its object store
@@ -22,7 +26,7 @@ if __name__ == "__main__":
         epochs=1,
         report_steps=500,
     ) as trainer:
-        for updates in (5_000, 50_000):
+        for updates in (usual, 10 * usual):
             while trainer.step()["updates"] < updates:
                 pass
             rows.append([f"{updates:,}", f"{proportional_memory():.3f}", f"{object_store_megabytes():.1f}"])

@@ -1,4 +1,4 @@
-"""Nothing grows with the length of a run. experiments/endurance.py measures the same over 50,000 updates."""
+"""Nothing grows with the length of a run. experiments/endurance.py measures the same over longer runs."""
 
 from pathlib import Path
 
