@@ -1,4 +1,4 @@
-"""Memory after a number of updates and after ten times as many, with one-step episodes and arrays in the object store."""
+"""Memory after some updates and after ten times as many, with one-step episodes and arrays in the object store."""
 
 import argparse
 
