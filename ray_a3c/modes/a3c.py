@@ -3,7 +3,7 @@
 Each worker runs `Hub.work`:
 
     while not reply.stop:
-        reply = hub.push(worker.work(reply))    # a rollout's gradient out, the newest weights back
+        reply = send(worker.work(reply))    # a rollout's gradient out, the newest weights back
 """
 
 from ray_a3c.rl.messages import Push, Reply

@@ -14,6 +14,7 @@ import ray
 
 from ray_a3c.modes.a2c import A2C
 from ray_a3c.rl.messages import Gradient, Group, Push, Reply, Sender
+from ray_a3c.runtime.channel import channel_to
 from ray_a3c.runtime.replicas import Replica, Replicas
 
 if TYPE_CHECKING:
@@ -30,13 +31,13 @@ class Allreduce(A2C):
         reply = ray.get(hub.join.remote(worker.sender))
         if reply.stop:
             return
-        with contextlib.closing(Replica(worker, hub)) as replica:
+        with contextlib.closing(Replica(worker, hub)) as replica, channel_to(hub) as send:
             collective = Collective(worker, hub)
             while not reply.stop:
                 collective.enter(reply.group)
                 push = worker.work(reply)
                 mean = collective.average(push) if isinstance(push, Gradient) else None
-                reply = ray.get(hub.push.remote(push.without_values(lost=mean is None), reply.version))
+                reply = send(push.without_values(lost=mean is None), reply.version)
                 if mean is not None and reply.lr is not None:
                     replica.step(*mean, reply.lr)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 
 from ray_a3c.rl.messages import Gradient, Push, Reply
+from ray_a3c.runtime.channel import channel_to
 from ray_a3c.runtime.hub import Hub
 from ray_a3c.runtime.shared_memory import SharedMemory
 
@@ -23,13 +24,14 @@ class Hogwild(Hub):
     @staticmethod
     def work(worker: "Worker", hub: Any) -> None:
         reply = ray.get(hub.join.remote(worker.sender))
-        with SharedMemory.open(ray.get(hub.memory_path.remote()), worker.config.hogwild_lock) as memory:
+        path = ray.get(hub.memory_path.remote())
+        with SharedMemory.open(path, worker.config.hogwild_lock) as memory, channel_to(hub) as send:
             optimizer = worker.make_optimizer(shared=memory.bytes)
             while not reply.stop:
                 with memory.locked():
                     worker.weights.values.copy_(optimizer.weights)
                 push = worker.work(reply)
-                reply = ray.get(hub.push.remote(push.without_values(), reply.version))
+                reply = send(push.without_values(), reply.version)
                 if isinstance(push, Gradient) and reply.lr is not None:
                     with worker.updating(), memory.locked():
                         optimizer.step(optimizer.weights.new_tensor(push.values), push.touched, reply.lr)

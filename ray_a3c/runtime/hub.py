@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 
 from ray_a3c.rl.messages import Gradient, News, Push, Reply, Sender, Setup, State
+from ray_a3c.runtime.channel import Address, accept, channel_to
 from ray_a3c.runtime.crew import POLL_SECONDS
 from ray_a3c.runtime.machine import load_torch
 from ray_a3c.runtime.processes import Home, Process, settle
@@ -42,8 +43,9 @@ class Hub(ABC):
     def work(worker: "Worker", hub: Any) -> None:
         """The worker's side, which runs in the worker's process."""
         reply = ray.get(hub.join.remote(worker.sender))
-        while not reply.stop:
-            reply = ray.get(hub.push.remote(worker.work(reply), reply.version))
+        with channel_to(hub) as send:
+            while not reply.stop:
+                reply = send(worker.work(reply), reply.version)
 
     @abstractmethod
     async def exchange(self, push: Push) -> Reply:
@@ -67,6 +69,9 @@ class Hub(ABC):
     async def join(self, sender: Sender, with_weights: bool = True) -> Reply:
         self.learner.books.start_clock()
         return self._sent(await self.welcome(sender), with_weights)
+
+    async def accept(self, address: Address) -> bool:
+        return accept(address, self.push)
 
     async def push(self, push: Push, version: int) -> Reply:
         """`version` is that of the weights which the caller has."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ray_a3c.rl.messages import Gradient, Push, Reply, Sender, average
+from ray_a3c.runtime.channel import Address, accept
 
 MIN_PATIENCE = 0.1
 
@@ -37,6 +38,9 @@ class Relay:
     async def leave(self, sender: Sender) -> None:
         self._stints.pop(sender, None)
         self._send_if_complete()
+
+    async def accept(self, address: Address) -> bool:
+        return accept(address, self.push)
 
     async def push(self, push: Push, version: int) -> Reply:
         (sender,) = push.senders
