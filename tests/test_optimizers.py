@@ -6,7 +6,12 @@ from harness import small
 from ray_a3c.models.flat import Slot
 from ray_a3c.rl.optimizers import Optimizer, learning_rate, orthogonalise
 
-SLOTS = [Slot("matrix", slice(0, 96), (12, 8), True), Slot("bias", slice(96, 100), (4,), False)]
+SLOTS = [
+    Slot("matrix", slice(0, 48), (8, 6), True),
+    Slot("its twin", slice(48, 96), (8, 6), True),
+    Slot("bias", slice(96, 98), (2,), False),
+    Slot("its neighbour", slice(98, 100), (2,), False),
+]
 
 
 def newton_schulz(matrix):
@@ -32,8 +37,8 @@ def test_rmsprop_has_epsilon_inside_the_root():
         (
             "muon",
             lambda w: [
-                torch.optim.Muon(w[:1], 0.05, weight_decay=0.08, momentum=0.8),
-                torch.optim.Adam(w[1:], 0.01, eps=1e-5),
+                torch.optim.Muon(w[:2], 0.05, weight_decay=0.08, momentum=0.8),
+                torch.optim.Adam(w[2:], 0.01, eps=1e-5),
             ],
             5e-3,  # torch's Muon works in bfloat16
         ),
@@ -44,7 +49,7 @@ def test_steps_equal_torchs_with_clipping_and_untouched_parameters(name, peers, 
     weights = torch.randn(100)
     theirs = [slot.view(weights).clone().requires_grad_() for slot in SLOTS]
     ours, others = Optimizer(small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5), SLOTS, weights), peers(theirs)
-    for touched in ([1, 1], [1, 0], [0, 1], [1, 1], [0, 0], [1, 1]):
+    for touched in ([1, 1, 1, 1], [1, 0, 0, 1], [0, 1, 1, 1], [1, 1, 1, 1], [0, 0, 0, 0], [1, 1, 1, 0]):
         flat = torch.randn(100)
         for slot, parameter, used in zip(SLOTS, theirs, touched, strict=True):
             flat[slot.span] *= used
@@ -59,16 +64,16 @@ def test_steps_equal_torchs_with_clipping_and_untouched_parameters(name, peers, 
 @pytest.mark.parametrize("shape", [(16, 64), (64, 4), (32, 32)])
 @pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-3), (True, 0.1)])
 def test_iterating_on_the_gram_matrix_is_newton_schulz(shape, bfloat16, tolerance):
-    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    expected = newton_schulz(matrix)
-    assert (orthogonalise(matrix, bfloat16) - expected).norm() < tolerance * expected.norm()
+    matrices = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0)) * torch.tensor([[[1]], [[100]]])
+    expected = torch.stack([newton_schulz(matrix) for matrix in matrices])
+    assert (orthogonalise(matrices, bfloat16) - expected).norm() < tolerance * expected.norm()
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])
 @pytest.mark.parametrize("scale", [0, 1e-20, 1, 1e15])
 def test_muon_stays_bounded_on_a_gradient_of_rank_one(bfloat16, scale):
     torch.manual_seed(0)
-    assert torch.linalg.matrix_norm(orthogonalise(torch.randn(64, 1) * torch.randn(300) * scale, bfloat16), 2) < 2
+    assert torch.linalg.matrix_norm(orthogonalise(torch.randn(1, 64, 1) * torch.randn(300) * scale, bfloat16), 2) < 2
 
 
 @pytest.mark.parametrize(

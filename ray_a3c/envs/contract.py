@@ -16,6 +16,7 @@ from ray_a3c.envs.spaces import Spaces
 from ray_a3c.errors import ConfigError, TrainingError
 
 T = TypeVar("T")
+LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +122,7 @@ class Envs(ABC):
 
     def _problems(self, rewards: np.ndarray) -> dict[int, BadOutput]:
         problems = self._reader.problems(self.observations)
-        finite = np.abs(rewards) < np.finfo(np.float32).max
+        finite = np.abs(rewards) < LARGEST_REWARD
         if not finite.all():
             problems |= {int(row): BadOutput("reward is not finite") for row in np.flatnonzero(~finite)}
         return problems

@@ -7,6 +7,7 @@ imports `torch._dynamo`, which takes a second.
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import torch
@@ -29,26 +30,27 @@ def learning_rate(config: Config, env_steps: int) -> float:
     return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
 
 
-def orthogonalise(matrix: Tensor, bfloat16: bool = False) -> Tensor:
-    """Muon's five Newton-Schulz steps (Jordan et al. 2024), which bring the singular values near 1.
+def orthogonalise(matrices: Tensor, bfloat16: bool = False) -> Tensor:
+    """Muon's five Newton-Schulz steps (Jordan et al. 2024), which bring the singular values of [N, R, C] near 1.
 
     Each step multiplies by a polynomial in the Gram matrix. Those polynomials commute, so several steps
     can be worked out on the small Gram matrix alone: all five in float32, and three in bfloat16.
     """
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T, bfloat16).T
-    result = matrix / torch.linalg.vector_norm(matrix).clamp(min=1e-12)
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT, bfloat16).mT
+    result = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-12)
     result = result.bfloat16() if bfloat16 else result
     for steps in (3, 2) if bfloat16 else (5,):
-        gram, product = result @ result.T, None
+        gram, product = result.bmm(result.mT), None
         for remaining in reversed(range(steps)):
-            polynomial = torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
-            polynomial.diagonal().add_(3.4445)
-            product = polynomial if product is None else polynomial @ product
+            polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+            polynomial.diagonal(dim1=1, dim2=2).add_(3.4445)
+            product = polynomial if product is None else polynomial.bmm(product)
             if remaining:
-                gram = polynomial @ gram @ polynomial
-        result = product @ result
-    return result.to(matrix.dtype)
+                gram = polynomial.bmm(gram).bmm(polynomial)
+        assert product is not None
+        result = product.bmm(result)
+    return result.to(matrices.dtype)
 
 
 class Optimizer:
@@ -81,22 +83,39 @@ class Optimizer:
         weights, momentum, squares = host_view(packed[self.steps.nbytes :].view(np.float32)).view(3, -1)
         return packed[: self.steps.nbytes].view(np.int64), weights, momentum, squares
 
+    @torch.inference_mode()
     def step(self, gradient: Tensor, touched: np.ndarray, lr: float) -> None:
         """Apply a gradient, which is clipped in place."""
         if (limit := self.config.max_grad_norm) is not None:
             gradient *= (limit / (torch.linalg.vector_norm(gradient) + 1e-6)).clamp(max=1)
         self.steps += touched
-        for index in touched.nonzero()[0].tolist():
-            slot = self.slots[index]
+        spans, matrices = self._lots(touched)
+        for span, step in spans:
             match self.config.optimizer:
                 case "sgd":
-                    self.weights[slot.span].sub_(gradient[slot.span], alpha=lr)
+                    self.weights[span].sub_(gradient[span], alpha=lr)
                 case "rmsprop":
-                    self._rmsprop(slot.span, gradient[slot.span], lr)
-                case "muon" if slot.is_hidden_matrix:
-                    self._muon(slot, gradient[slot.span], lr)
+                    self._rmsprop(span, gradient[span], lr)
                 case _:
-                    self._adam(slot.span, gradient[slot.span], lr, int(self.steps[index]))
+                    self._adam(span, gradient[span], lr, step)
+        for alike in matrices:
+            self._muon(alike, gradient, lr)
+
+    def _lots(self, touched: np.ndarray) -> tuple[list[tuple[slice, int]], list[list[Slot]]]:
+        """What can be stepped at once, as a small tensor's cost is all in the call.
+
+        That is neighbours with the same count of steps, and Muon's matrices of one shape.
+        """
+        spans: list[tuple[slice, int]] = []
+        matrices: dict[tuple[int, ...], list[Slot]] = {}
+        for slot, step in compress(zip(self.slots, self.steps.tolist(), strict=True), touched):
+            if self.config.optimizer == "muon" and slot.is_hidden_matrix:
+                matrices.setdefault(slot.shape, []).append(slot)
+            elif spans and spans[-1][0].stop == slot.span.start and spans[-1][1] == step:
+                spans[-1] = slice(spans[-1][0].start, slot.span.stop), step
+            else:
+                spans.append((slot.span, step))
+        return spans, list(matrices.values())
 
     def _rmsprop(self, span: slice, gradient: Tensor, lr: float) -> None:
         squares = self.squares[span].mul_(RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
@@ -110,12 +129,14 @@ class Optimizer:
         spread = squares.sqrt().add_(self.config.optimizer_epsilon * correction)
         self.weights[span].addcdiv_(momentum, spread, value=-lr * correction / (1 - first**step))
 
-    def _muon(self, slot: Slot, gradient: Tensor, lr: float) -> None:
-        momentum = self.momentum[slot.span].lerp_(gradient, 1 - MUON_MOMENTUM)
-        nesterov = gradient.lerp(momentum, MUON_MOMENTUM).view(slot.shape[0], -1)
-        rows, columns = nesterov.shape
-        weights = self.weights[slot.span].view(rows, columns).mul_(1 - lr * MUON_WEIGHT_DECAY)
-        weights.sub_(
-            orthogonalise(nesterov, self._bfloat16),
-            alpha=lr * self.config.muon_lr_ratio * math.sqrt(max(1, rows / columns)),
-        )
+    def _muon(self, slots: list[Slot], gradient: Tensor, lr: float) -> None:
+        rows, columns = slots[0].shape[0], math.prod(slots[0].shape[1:])
+        nesterov = gradient.new_empty(len(slots), rows * columns)
+        for index, slot in enumerate(slots):
+            own = gradient[slot.span]
+            momentum = self.momentum[slot.span].lerp_(own, 1 - MUON_MOMENTUM)
+            torch.lerp(own, momentum, MUON_MOMENTUM, out=nesterov[index])
+        directions = orthogonalise(nesterov.view(-1, rows, columns), self._bfloat16).flatten(1)
+        rate = lr * self.config.muon_lr_ratio * math.sqrt(max(1, rows / columns))
+        for index, slot in enumerate(slots):
+            self.weights[slot.span].mul_(1 - lr * MUON_WEIGHT_DECAY).sub_(directions[index], alpha=rate)
