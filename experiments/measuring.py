@@ -48,10 +48,10 @@ def speed(trainer: Trainer, seconds: float) -> float:
             return steps / elapsed
 
 
-def proportional_memory() -> float:
-    """The PSS, in GB, of this process and all that it started, Ray included."""
-    total, this = 0, psutil.Process()
-    for process in (this, *this.children(recursive=True)):
+def proportional_memory(pid: int | None = None) -> float:
+    """The PSS, in GB, of a process and all that it started, Ray included. By default, of this one."""
+    total, root = 0, psutil.Process(pid)
+    for process in (root, *root.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             total += process.memory_full_info().pss
     return total / 1e9

@@ -1,0 +1,28 @@
+"""ray_a3c: its preset, the preset with one pass, or the settings of Stable-Baselines3's A2C for Atari."""
+
+from protocol import Progress, is_atari, task
+
+from ray_a3c import Config, Trainer
+from ray_a3c.runtime.machine import usable_cpus
+
+VARIANTS = {
+    "preset": {},
+    "one-pass": {"epochs": 1},
+    "as-sb3": {
+        "preset": "paper",
+        "mode": "a2c",
+        "model": "nature",
+        "envs_per_worker": max(1, 16 // usable_cpus()),
+        "optimizer_epsilon": 1e-5,
+        "max_grad_norm": 0.5,
+        "lr_schedule": "constant",
+    },
+}
+
+variant, env, seed = task()
+config = Config(env=env, seed=seed, total_steps=10**9, report_steps=1024 if is_atari(env) else 8192, run_dir="run")
+with Trainer(config.replace(**VARIANTS[variant])) as trainer:
+    progress = Progress()
+    while True:
+        if (report := trainer.step())["updates"]:
+            progress(report["env_steps"], report["episodes"], report["return_mean"], report["seconds"])
