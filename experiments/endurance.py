@@ -1,4 +1,4 @@
-"""Memory after some updates and after ten times as many, with one-step episodes and arrays in the object store."""
+"""Memory after some updates and after ten times as many, with one-step episodes."""
 
 import argparse
 
@@ -19,7 +19,7 @@ if __name__ == "__main__":
     usual, rows = parser.parse_args().updates, []
     with scratch_trainer(
         env=lambda: gym.make("CartPole-v1", max_episode_steps=1),
-        model_kwargs={"width": 128},  # over the 100 KiB from which Ray uses its object store
+        model_kwargs={"width": 128},
         optimizer="sgd",
         envs_per_worker=1,
         rollout_length=1,

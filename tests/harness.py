@@ -21,14 +21,21 @@ from ray_a3c.rl.worker import open_envs
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 COLUMNS = ("applied", "pending", "stale", "nonfinite", "duplicate")
+TEXTBOOK = {
+    "epochs": 1,
+    "gamma": 0.99,
+    "lr_schedule": "constant",
+    "lr_final_fraction": 0,
+    "normalize_advantages": False,
+}
 PLAIN = {"normalize_observations": False, "normalize_rewards": False}
-PLAIN_SGD = {**PLAIN, "optimizer": "sgd", "max_grad_norm": None, "lr_schedule": "constant"}
+PLAIN_SGD = {**PLAIN, "optimizer": "sgd", "max_grad_norm": None}
 
 
 def small(env="toy_envs:Fixed", **settings):
-    """A run of a moment."""
+    """A run of a moment. What hand arithmetic depends on is set here, so that the presets are free to change."""
     defaults = {"workers": 0, "envs_per_worker": 4, "rollout_length": 8, "total_steps": 320, "report_steps": 100}
-    return Config(env=env, **{**defaults, "epochs": 1, "normalize_advantages": False, "run_dir": "run", **settings})
+    return Config(env=env, **{**defaults, **TEXTBOOK, "run_dir": "run", **settings})
 
 
 def parts(config):

@@ -10,24 +10,24 @@ from ray_a3c.runs.faults import MAX_LOG_BYTES, FaultLog
 from ray_a3c.runtime.session import LOG_BYTES
 
 
-def test_memory_and_the_object_store_stay_flat(shared_ray):
+def test_memory_stays_flat_and_pushes_on_one_node_pass_by_the_object_store(shared_ray):
     from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
     def measure(trainer):
         processes = [trainer._crew._hub.process, *(slot.process for slot in trainer._crew._slots)]
         state = get_state_from_address(shared_ray.get_runtime_context().gcs_address)
         memory = sum(psutil.Process(process.pid).memory_full_info().uss for process in processes)
-        return memory, get_memory_info_reply(state).store_stats.num_local_objects
+        return memory, get_memory_info_reply(state).store_stats.cumulative_created_objects
 
     settings = {"rollout_length": 1, "total_steps": 10**9, "report_steps": 4 * 80, "optimizer": "sgd"}
     config = small(env_kwargs={"length": 1}, workers=2, model_kwargs={"width": 128}, **settings)  # over 100 KiB
     with Trainer(config) as trainer:
         trainer.step()
-        early, _ = measure(trainer)
+        early, early_objects = measure(trainer)
         assert [trainer.step() for _ in range(9)][-1]["updates"] > 750
-        late, objects = measure(trainer)
+        late, late_objects = measure(trainer)
     assert late < 1.05 * early
-    assert objects < 300  # of 1,500 made; Ray frees them in batches
+    assert late_objects - early_objects < 10  # through Ray, there would be 1,500
 
 
 def test_a_slow_learner_is_named_as_the_limit(shared_ray):

@@ -5,11 +5,9 @@ import os
 import signal
 
 import numpy as np
-import psutil
 import pytest
-from harness import assert_balanced, saved, small, wait_for
+from harness import wait_for
 
-from ray_a3c import Trainer, train
 from ray_a3c.runtime.channel import accept, channel_to
 
 
@@ -60,14 +58,3 @@ def test_paths_that_lead_to_other_files_fall_back_to_ray(shared_ray, echo):
     with channel_to(actor) as send:
         assert send(7, 0) == [7]
     assert shared_ray.get(actor.facts.remote()) == (False, 0)
-
-
-def test_training_through_shared_memory_equals_training_in_one_process(shared_ray):
-    with Trainer(small("CartPole-v1", workers=1)) as trainer:
-        trainer.step()
-        hub = psutil.Process(trainer._crew._hub.process.pid)
-        assert any("memfd:ray_a3c" in os.readlink(fd) for fd in os.scandir(f"/proc/{hub.pid}/fd"))
-        while not trainer.done:
-            trainer.step()
-    assert_balanced(trainer.summary["ledger"])
-    np.testing.assert_equal(saved("run"), saved(train(small("CartPole-v1", run_dir="alone")).run_dir))

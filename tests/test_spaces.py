@@ -115,7 +115,8 @@ def test_any_nested_spaces_train_act_and_export_alike(observation_space, action_
 @pytest.mark.parametrize("env", ANYTHING_IDS[:3])
 def test_every_kind_of_leaf_at_once(env):
     observation_space = Dict({str(index): space for index, space in enumerate(OBSERVATIONS)})
-    summary = train(anything(observation_space, Tuple(ACTIONS), env, reward=1e6, recurrent="lstm", epochs=2)).summary
+    settings = {"reward": 1e6, "recurrent": "lstm", "epochs": 2, "model_kwargs": {"width": 16}}
+    summary = train(anything(observation_space, Tuple(ACTIONS), env, **settings)).summary
     assert summary["ledger"]["applied"] == summary["ledger"]["sent"] > 0
     if env == ANYTHING_IDS[0]:
         assert_export_agrees("run", batch=[1, 7])

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -71,13 +72,14 @@ def test_a_notebook_interrupts_and_trains_again_on_its_own_ray(shared_ray, own_h
     assert own_handlers()
 
 
-def test_a_private_ray_leaves_no_trace_on_or_off_the_main_thread(no_ray, own_handlers):
-    results, variables = [], dict(os.environ)
-    thread = threading.Thread(target=lambda: results.append(train(small(workers=1, run_dir="first"))))
-    thread.start()
-    thread.join()
-    results.append(train(small(workers=1, run_dir="second")))
-    assert [result.summary["stop_reason"] for result in results] == ["total_steps"] * 2
+def test_train_works_off_the_main_thread(shared_ray):
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(train, small(workers=1)).result().summary["stop_reason"] == "total_steps"
+
+
+def test_a_private_ray_leaves_no_trace(no_ray, own_handlers):
+    variables = dict(os.environ)
+    assert train(small(workers=1)).summary["stop_reason"] == "total_steps"
     assert not no_ray.is_initialized()
     assert own_handlers()
     assert os.environ.get("OMP_NUM_THREADS") == variables.get("OMP_NUM_THREADS")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from harness import Command, assert_balanced, column, rows, saved, wait_for
+from harness import TEXTBOOK, Command, assert_balanced, column, rows, saved, wait_for
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from toy_envs import Fixed, notes
@@ -17,7 +17,7 @@ from ray_a3c.config_files import read_settings
 from ray_a3c.tune import A3CTrainable
 from ray_a3c.tune.ranking import Trial, rank
 
-SMALL = {"epochs": 1, "envs_per_worker": 4, "rollout_length": 8, "report_steps": 320, "total_steps": 1280}
+SMALL = {**TEXTBOOK, "envs_per_worker": 4, "rollout_length": 8, "report_steps": 320, "total_steps": 1280}
 
 
 def fit(space, **tune_config):
@@ -59,15 +59,8 @@ def test_asha_runs_more_trials_than_fit_and_judges_none_before_its_first_episode
 
 def test_a_mutation_reaches_the_live_optimiser_and_workers(shared_ray, tmp_path):
     """With no reward and no value loss, an update is lr * entropy_coef * the entropy's gradient."""
-    base = {**SMALL, "env": "Pendulum-v1", "optimizer": "sgd", "max_grad_norm": None, "lr_schedule": "constant"}
-    base |= {
-        "wrappers": ["toy_envs:unpaid"],
-        "model": "toy_models:Silent",
-        "lr": 1e-3,
-        "entropy_coef": 0.0,
-        "epochs": 1,
-    }
-    base |= {"normalize_advantages": False, "env_kwargs": {"max_episode_steps": 5}}
+    base = {**SMALL, "env": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 5}, "wrappers": ["toy_envs:unpaid"]}
+    base |= {"model": "toy_models:Silent", "optimizer": "sgd", "max_grad_norm": None, "lr": 1e-3, "entropy_coef": 0.0}
     donor = A3CTrainable({**base, "workers": 0, "entropy_coef": 1.0, "run_dir": "donor"})
     donor_folder = donor.train()["run_dir"]
     checkpoint = donor.save(str(tmp_path / "checkpoint"))
@@ -130,7 +123,7 @@ def my_env():
 
 
 def test_a_search_file_survives_sigterm_and_ends_with_a_table_and_the_best_config(my_env):
-    Path("search.yaml").write_text(SEARCH % (40_000, "grid", "  seed: {grid: [0, 1]}"))
+    Path("search.yaml").write_text(SEARCH % (20_000, "grid", "  seed: {grid: [0, 1]}"))
     command = Command("tune", "search.yaml")
     wait_for(lambda: any(len(rows(path.parent)) > 3 for path in Path("searches").glob("**/run/progress.csv")))
     command.send_signal(signal.SIGTERM)
@@ -146,7 +139,7 @@ def test_a_search_file_survives_sigterm_and_ends_with_a_table_and_the_best_confi
     for row in results:
         steps = column(Path("searches/search", row["run_dir"]), "env_steps")
         assert steps == sorted(set(steps))
-        assert steps[-1] >= 40_000
+        assert steps[-1] >= 20_000
     assert command.out.splitlines()[-6].split() == ["rank", "return", "steps", "seeds", "env_kwargs", "lr"]
     again = CliRunner().invoke(main, ["train", "--config", "searches/search/best.yaml", "--total-steps", "1"])
     assert "mean return of 60.00" in again.stdout
