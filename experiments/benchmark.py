@@ -112,7 +112,7 @@ def draw(results: dict[str, Heats], path: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[2, 3, 4], help="Pong takes the first.")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5], help="Pong takes the first.")
     parser.add_argument("--no-race", action="store_true", help="On Pong, measure speed alone.")
     parser.add_argument("--install-only", action="store_true", help="To do the rest with no network.")
     parser.add_argument("--output", type=Path, default=Path("runs/benchmark"), help="For the plot and the points.")

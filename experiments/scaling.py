@@ -65,7 +65,7 @@ def simulated_run(seed: int) -> list[str]:
 
 
 def simulated() -> None:
-    print_table(["Seed", "Return", "Steps", "Updates", "Staleness"], map(simulated_run, (2, 3, 4)))
+    print_table(["Seed", "Return", "Steps", "Updates", "Staleness"], map(simulated_run, (3, 4, 5)))
 
 
 def projection_rows(name: str, env: str) -> list[list[str]]:

@@ -14,6 +14,12 @@ TASKS: dict[str, dict[str, Any]] = {
     "pong": {"env": PONG, "stop_return": 18},
     "pong-10": {"env": PONG, "stop_return": 10},
     "pong-lstm": {"env": PONG, "stop_return": 18, "recurrent": "lstm"},
+    "pong-sticky": {"env": "ALE/Pong-v5", "stop_return": 15, "total_steps": 1_500_000},
+    "breakout": {"env": "BreakoutNoFrameskip-v4", "total_steps": 2_000_000},
+    "cheetah": {"env": "HalfCheetah-v5"},
+    "hopper": {"env": "Hopper-v5"},
+    "walker": {"env": "Walker2d-v5"},
+    "lander": {"env": "LunarLander-v3", "stop_return": 200, "total_steps": 500_000},
     "pendulum": {"env": "Pendulum-v1", "stop_return": -200, "total_steps": 500_000},
     "acrobot": {"env": "Acrobot-v1", "stop_return": -90, "total_steps": 500_000},
     "taxi": {"env": "Taxi-v4", "stop_return": 5.01},
@@ -38,7 +44,7 @@ def row(task: str, mode: str, seeds: list[int], workers: int | None) -> list[str
                 hands = [float(line.split(",")[3]) for line in file.readlines()[-20_000:]]
             summary["return_mean"] = sum(hands) / len(hands)
         summaries.append(summary)
-    formats = {"return_mean": "{:.3g}", "env_steps": "{:,}", "seconds": "{:.0f}"}
+    formats = {"return_mean": "{:.4g}", "env_steps": "{:,}", "seconds": "{:.0f}"}
     return [
         task,
         mode,
@@ -50,7 +56,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
     parser.add_argument("--modes", nargs="+", default=["a3c"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5], help="0 to 2, 100 and 101 tuned presets.")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     print(machine(), "; seeds", *arguments.seeds)

@@ -11,13 +11,14 @@ import pytest
 from hypothesis import settings
 
 # With this file in HOME, Ray does not ask cloud metadata addresses where it runs.
-_home = Path(tempfile.mkdtemp(prefix="ray-a3c-home-"))
+_home = Path(tempfile.mkdtemp(prefix="a3c-"))
 (_home / "ray_bootstrap_config.yaml").write_text("{}\n")
 (_home / ".ray").mkdir(mode=0o700)
 (_home / ".ray/auth_token").write_text(secrets.token_hex(32))  # `ray start` makes none by itself
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 os.environ.update(
     HOME=str(_home),
+    RAY_TMPDIR=str(_home),  # or `ray start` would leave its address for the user's next `ray.init` to wait on
     RAY_USAGE_STATS_ENABLED="0",
     RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
