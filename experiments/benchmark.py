@@ -23,6 +23,7 @@ PEERS = {"SB3 A2C": "sb3:a2c", "SB3 PPO": "sb3:ppo", "RLlib APPO": "appo"}
 CONTESTANTS = {
     BARE: "bare_env",
     OURS: "ours:preset",
+    "ray_a3c, 64 envs a worker": "ours:64-envs",
     "ray_a3c, one pass": "ours:one-pass",
     "ray_a3c, set as SB3 A2C": "ours:as-sb3",
     **PEERS,
@@ -58,7 +59,11 @@ def cartpole(seeds: list[int]) -> Heats:
     def solved(points: list[Point]) -> bool:
         return lasting(60)(points) or (lasting(5)(points) and any(point.reaches(475) for point in points))
 
-    stops = {BARE: lasting(2), "Bare Ray and torch": bool, **dict.fromkeys([OURS, *PEERS], solved)}
+    stops = {
+        BARE: lasting(2),
+        "Bare Ray and torch": bool,
+        **dict.fromkeys([OURS, "ray_a3c, 64 envs a worker", *PEERS], solved),
+    }
     heats: Heats = {name: [] for name in stops}
     for seed in seeds:
         for name, enough in stops.items():
@@ -84,7 +89,7 @@ def print_results(env: str, score: float, results: Heats) -> None:
         row = [name, "", "", f"{median(heat.start_up for heat in heats):.1f}"]
         if name in speeds:
             row[1:3] = f"{speeds[name]:,.0f}", f"{speeds[name] / max(speeds[peer] for peer in PEERS):.2f}"
-        learns = name in (OURS, *PEERS)
+        learns = name not in (BARE, "Bare Ray and torch")
         row += [f"{max(heat.memory for heat in heats):.2f}" if learns else ""]
         rows.append([*row, ", ".join(outcome(heat, score) for heat in heats) if learns else ""])
     print_table([env, "Steps/s", "Over the fastest peer", "Start-up, s", "PSS, GB", f"Training to {score:g}"], rows)

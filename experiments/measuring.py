@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import psutil
 
 from ray_a3c import Config, Trainer
@@ -37,6 +38,10 @@ def scratch_trainer(**settings: Any) -> Iterator[Trainer]:
         Trainer(Config(**{"total_steps": 10**9, **settings}, run_dir=folder)) as run,
     ):
         yield run
+
+
+def slow_cartpole(seconds: float) -> gym.Env:
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: time.sleep(seconds) or reward)
 
 
 def speed(trainer: Trainer, seconds: float) -> float:

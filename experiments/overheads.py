@@ -13,11 +13,14 @@ from unittest import mock
 
 import numpy as np
 import ray
+import torch
+from learner_update import worker_and_setup
 from measuring import PONG, machine, print_table, scratch_trainer
 
 from ray_a3c.envs import native
 from ray_a3c.modes import MODES
 from ray_a3c.modes.a3c import A3C
+from ray_a3c.rl.learner import Learner
 
 
 def cost(with_it: list[float], without: list[float]) -> str:
@@ -70,24 +73,21 @@ def specialised(worker: Any) -> contextlib.ExitStack:
     network, envs, stack = worker.network, worker._envs, contextlib.ExitStack()
     (normaliser,), distribution = network._inputs, network.distribution
     dtype = envs.observations[0].dtype
-    encoder = network.encoder
-
-    def encode(inputs: list[Any]) -> Any:
-        return (
-            encoder.images[0](inputs[0])
-            if network.convolves
-            else encoder.second(encoder.first(inputs[0]).tanh()).tanh()
-        )
+    shortcut, encode = worker._collector._shortcut, network.encoder.images[0] if network.convolves else None
 
     def act(observations: list[Any], state: None, masks: None, noise: Any) -> tuple[list[Any], None]:
-        return [(network.policy_head(encode([normaliser.forward(observations[0])])) + noise).argmax(1)], None
+        if shortcut:
+            outputs = shortcut(observations[0])
+        else:
+            outputs = network.policy_head(encode(normaliser.forward(torch.from_numpy(observations[0]))))
+        return [(outputs + noise).argmax(1)], None
 
     def score(outputs: Any, choices: list[Any]) -> tuple[Any, Any]:
         logs = outputs.log_softmax(1)
         return logs.gather(1, choices[0][:, None])[:, 0], -(logs.exp() * logs).sum(1)
 
     for owner, name, replacement in [
-        (network, "act", act),
+        (worker._collector, "_act", act),
         (distribution, "score", score),
         (distribution, "to_env", lambda choices: choices),
         (envs._reader, "read_batch", lambda observations, count: [np.array(observations, dtype, order="C")]),
@@ -100,11 +100,6 @@ def specialised(worker: Any) -> contextlib.ExitStack:
 
 def generality(pairs: int, env: str, preset: str) -> str:
     """A rollout and its updates in one process. Under Ray, the transport makes the share smaller still."""
-    import torch
-    from learner_update import worker_and_setup
-
-    from ray_a3c.rl.learner import Learner
-
     torch.set_num_threads(1)
     worker, setup = worker_and_setup(env=env, preset=preset)
     learner = Learner(setup)

@@ -3,15 +3,15 @@
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import psutil
 import ray
 import torch
 from learner_update import worker_and_setup
-from measuring import PONG, machine, print_table, proportional_memory, scratch_trainer
+from measuring import PONG, machine, print_table, proportional_memory, scratch_trainer, slow_cartpole
 
 from ray_a3c.envs.contract import CallWatch
 from ray_a3c.modes.a3c import A3C
@@ -26,14 +26,11 @@ SLEEP_SECONDS = 0.05
 MANY = 1000
 
 
-def sleepy_cartpole() -> gym.Env:
-    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: time.sleep(SLEEP_SECONDS) or reward)
-
-
 def sleeping_speed(workers: int) -> tuple[float, float]:
     """Steps a second and memory. A report comes every 5 rollouts of each worker, and the first is left out."""
     sizes = {"workers": workers, "envs_per_worker": 1, "rollout_length": 32, "report_steps": 5 * 32 * workers}
-    with scratch_trainer(env=sleepy_cartpole, cpus_per_worker=min(1, usable_cpus() / workers), **sizes) as trainer:
+    env = partial(slow_cartpole, SLEEP_SECONDS)
+    with scratch_trainer(env=env, cpus_per_worker=min(1, usable_cpus() / workers), **sizes) as trainer:
         first, _, last = (trainer.step() for _ in range(3))
         return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"]), proportional_memory()
 

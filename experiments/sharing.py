@@ -2,13 +2,12 @@
 
 import argparse
 import tempfile
-import time
 from statistics import fmean, median
 from typing import Any
 
 import gymnasium as gym
 import torch
-from measuring import machine, print_table, scratch_trainer, speed
+from measuring import machine, print_table, scratch_trainer, slow_cartpole, speed
 from safetensors.numpy import load_file
 
 from ray_a3c import Config, env_context, train
@@ -40,13 +39,12 @@ class Counting(torch.nn.Module):
 
 def sleepy_cartpole() -> gym.Env:
     """Worker 0's steps take 10 ms, and the others' 2 ms."""
-    seconds = 0.010 if env_context().worker == 0 else 0.002
-    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: time.sleep(seconds) or reward)
+    return slow_cartpole(0.010 if env_context().worker == 0 else 0.002)
 
 
 def solving(mode: str, seeds: int) -> list[str]:
     steps, speeds, staleness = [], [], []
-    for seed in range(seeds):
+    for seed in range(3, 3 + seeds):
         reports: list[dict[str, Any]] = []
         with tempfile.TemporaryDirectory() as folder:
             config = Config(

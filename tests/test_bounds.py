@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import psutil
+import pytest
 from harness import small
 
 from ray_a3c import Trainer
@@ -10,24 +11,33 @@ from ray_a3c.runs.faults import MAX_LOG_BYTES, FaultLog
 from ray_a3c.runtime.session import LOG_BYTES
 
 
-def test_memory_stays_flat_and_pushes_on_one_node_pass_by_the_object_store(shared_ray):
+@pytest.mark.parametrize("through_ray", [False, True])
+def test_memory_and_the_object_store_stay_flat(through_ray, shared_ray):
     from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
     def measure(trainer):
         processes = [trainer._crew._hub.process, *(slot.process for slot in trainer._crew._slots)]
         state = get_state_from_address(shared_ray.get_runtime_context().gcs_address)
         memory = sum(psutil.Process(process.pid).memory_full_info().uss for process in processes)
-        return memory, get_memory_info_reply(state).store_stats.cumulative_created_objects
+        return memory, get_memory_info_reply(state).store_stats
+
+    def as_if_on_another_node(_):
+        from ray_a3c.runtime import hub
+
+        hub.accept = lambda *_: False
 
     settings = {"rollout_length": 1, "total_steps": 10**9, "report_steps": 4 * 80, "optimizer": "sgd"}
     config = small(env_kwargs={"length": 1}, workers=2, model_kwargs={"width": 128}, **settings)  # over 100 KiB
     with Trainer(config) as trainer:
+        if through_ray:
+            shared_ray.get(trainer._crew._hub.actor.__ray_call__.remote(as_if_on_another_node))
         trainer.step()
-        early, early_objects = measure(trainer)
+        early, first = measure(trainer)
         assert [trainer.step() for _ in range(9)][-1]["updates"] > 750
-        late, late_objects = measure(trainer)
+        late, last = measure(trainer)
     assert late < 1.05 * early
-    assert late_objects - early_objects < 10  # through Ray, there would be 1,500
+    assert (last.cumulative_created_objects - first.cumulative_created_objects > 1000) == through_ray
+    assert last.num_local_objects < 300  # Ray frees them in batches
 
 
 def test_a_slow_learner_is_named_as_the_limit(shared_ray):

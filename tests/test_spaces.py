@@ -19,6 +19,7 @@ from ray_a3c import ConfigError, TrainingError, evaluate, export, load_policy, t
 from ray_a3c.envs.spaces import space_from_json, space_to_json
 from ray_a3c.models.cores import Core
 from ray_a3c.models.distributions import ActionDistribution
+from ray_a3c.models.moments import Moments
 from ray_a3c.rl.batches import Batch
 from ray_a3c.rl.devices import CPU
 from ray_a3c.rl.messages import Sender
@@ -120,6 +121,19 @@ def test_every_kind_of_leaf_at_once(env):
     assert summary["ledger"]["applied"] == summary["ledger"]["sent"] > 0
     if env == ANYTHING_IDS[0]:
         assert_export_agrees("run", batch=[1, 7])
+
+
+@pytest.mark.parametrize("space", [VECTOR, *OBSERVATIONS[:3], OBSERVATIONS[7], OBSERVATIONS[-1]], ids=str)
+@pytest.mark.parametrize("normalise", [True, False])
+def test_acting_in_numpy_follows_the_network(space, normalise):
+    setup, envs = parts(anything(space, Tuple(ACTIONS), normalize_observations=normalise))
+    worker = Worker(setup, Sender(0, 0), envs)
+    network, raw = worker.network, envs.observations[0]
+    worker.weights.values.normal_(0, 0.1)
+    variance = np.geomspace(1e-4, 4, raw[0].size).reshape(space.shape)  # so that some values are clipped
+    network.set_statistics({"observation.0": Moments(9, raw.mean(axis=0), variance)})
+    expected, _ = network.unroll(network.prepare([torch.from_numpy(raw)]), None, None)
+    torch.testing.assert_close(worker._collector._shortcut(raw), expected, atol=1e-4, rtol=0)
 
 
 @given(nested(OBSERVATIONS + ACTIONS))

@@ -1,4 +1,4 @@
-"""ray_a3c: its preset, the preset with one pass, or the settings of Stable-Baselines3's A2C for Atari."""
+"""ray_a3c: its preset, that with one change, or the settings of Stable-Baselines3's A2C for Atari."""
 
 from protocol import Progress, is_atari, task
 
@@ -7,6 +7,7 @@ from ray_a3c.runtime.machine import usable_cpus
 
 VARIANTS = {
     "preset": {},
+    "64-envs": {"envs_per_worker": 64},
     "one-pass": {"epochs": 1},
     "as-sb3": {
         "preset": "paper",

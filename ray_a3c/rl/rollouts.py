@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ray_a3c.envs.contract import Envs, Episode
 from ray_a3c.models.network import Network
+from ray_a3c.models.shortcut import Shortcut
 
 
 class Ending(NamedTuple):
@@ -47,13 +48,14 @@ class Collector:
     def __init__(self, envs: Envs, network: Network, random: np.random.Generator, device: torch.device) -> None:
         self._envs, self._network, self._random, self._device = envs, network, random, device
         self._state = network.initial_state(envs.site.count)
+        self._distribution, self._shortcut = network.distribution, Shortcut.through(network, envs.site.count, device)
 
     @torch.no_grad()
     def collect(self, length: int, cut_short: Callable[[int], bool]) -> Rollout:
         """A rollout of `length` steps, or fewer if `cut_short`, given the steps so far, says so."""
-        envs, network, device, count = self._envs, self._network, self._device, self._envs.site.count
+        envs, distribution, device, count = self._envs, self._distribution, self._device, self._envs.site.count
         observations = [np.empty((length, *array.shape), array.dtype) for array in envs.observations]
-        noise = network.distribution.noise(self._random, (length, count)).to(device)
+        noise = distribution.noise(self._random, (length, count)).to(device).unbind()
         first_state = state = self._state
         masks, choices, steps, endings, env_seconds = None, [], [], [], 0.0
         for now in range(length):
@@ -62,13 +64,9 @@ class Collector:
             if envs.masks is not None:
                 masks = np.ones((length, *envs.masks.shape), bool) if masks is None else masks
                 masks[now] = envs.masks
-            chosen, state = network.act(
-                [torch.from_numpy(stored[now]).to(device) for stored in observations],
-                state,
-                None if masks is None else torch.from_numpy(masks[now]).to(device),
-                noise[now],
-            )
-            actions = [action.cpu().numpy() for action in network.distribution.to_env(chosen)]
+            allowed = None if masks is None else torch.from_numpy(masks[now]).to(device)
+            chosen, state = self._act([stored[now] for stored in observations], state, allowed, noise[now])
+            actions = [action.cpu().numpy() for action in distribution.to_env(chosen)]
             started = time.perf_counter()
             step = envs.step(actions)
             env_seconds += time.perf_counter() - started
@@ -99,3 +97,12 @@ class Collector:
             episodes=[(taken[now], episode) for now, step in enumerate(steps) for episode in step.episodes],
             env_seconds=env_seconds,
         )
+
+    def _act(
+        self, observations: list[np.ndarray], state: Tensor | None, masks: Tensor | None, noise: Tensor
+    ) -> tuple[list[Tensor], Tensor | None]:
+        if self._shortcut is None:
+            tensors = [torch.from_numpy(array).to(self._device) for array in observations]
+            return self._network.act(tensors, state, masks, noise)
+        outputs = self._distribution.masked(self._shortcut(observations[0]), masks)
+        return self._distribution.choose(outputs, noise), None

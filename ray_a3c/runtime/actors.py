@@ -51,5 +51,5 @@ def has_died(actor: Any, patience: float) -> bool:
 def kill(actors: list[tuple[Any, Process | None]]) -> None:
     for actor, _ in actors:
         if actor is not None:
-            ray.kill(actor)  # first, or Ray would report the death as an accident
+            ray.kill(actor)
     kill_anywhere([process for _, process in actors if process is not None])

@@ -5,14 +5,18 @@ import os
 import signal
 import socket
 import sys
+import time
 import uuid
 from dataclasses import dataclass
 
+import psutil
 import ray
 
 from ray_a3c.runtime.reaper import kill_tagged
 
 _TAG = "RAY_A3C_PROCESS"
+_RAY_KILL_SECONDS = 0.5
+"""The head start that `ray.kill` gets. Ray would report any other death to the user as an accident."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,19 @@ def settle(home: Home) -> Process:
 
 def kill_trees(processes: list[Process]) -> None:
     """Kill processes of this node and all that they started. `ray.kill` needs the process to answer."""
+    deadline = time.monotonic() + _RAY_KILL_SECONDS
+    while any(map(_is_running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.01)
     for process in processes:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     kill_tagged(_TAG, {process.tag for process in processes})
+
+
+def _is_running(process: Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def kill_anywhere(processes: list[Process]) -> None:
