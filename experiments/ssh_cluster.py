@@ -93,7 +93,7 @@ def main(root: Path) -> None:
     project, key, mine, fetched = (root / name for name in ("project", "key", "mine.yaml", "fetched"))
     project.mkdir()
     (project / "my_env.py").write_text(MY_ENV)
-    (project / "pause.txt").write_text("0.001")
+    (project / "pause.txt").write_text("0.003")  # so that training outlasts the minute in which Ray notices a loss
     os.chdir(CHECKOUT)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     os.environ.update(HOME=str(root), TMPDIR=str(root), RAY_TMPDIR=str(root), RAY_USAGE_STATS_ENABLED="0", PATH=path)
@@ -114,7 +114,7 @@ def main(root: Path) -> None:
 
     # Only the head gets the module that is trained on, so Ray has to carry it to the workers.
     run("ray", "rsync-up", mine, f"{project}/", "~/project/")
-    command = "cd ~/project && ray-a3c train my_env:make --address auto --workers 4 --min-workers 2 --stop-return 475"
+    command = "cd ~/project && ray-a3c train my_env:make --address auto --workers 4 --stop-return 475"
     training = subprocess.Popen(["ray", "exec", mine, f"{command} --run-dir runs/first"], stdin=subprocess.DEVNULL)
     on_head = root / "n0/project/runs/first"
     wait_for(lambda: training.poll() is not None or progress(on_head).get("workers") == "4", "four workers")
@@ -133,14 +133,19 @@ def main(root: Path) -> None:
         return [child for child in alive if child.name() in ("raylet", "gcs_server") and child.status() != "zombie"]
 
     wait_for(lambda: not ray_processes(), "Ray to stop")
-    assert summary["return_mean"] >= 475
-    assert summary["worker_restarts"] == 2
+    assert summary["return_mean"] >= 475, summary
+    assert summary["worker_restarts"] == 2, summary
     print("PASSED", {key: summary[key] for key in ("return_mean", "env_steps", "worker_restarts", "ledger")})
 
 
 if __name__ == "__main__":
     if os.getpid() == 1:
-        main(Path(sys.argv[1]))
+        try:
+            main(Path(sys.argv[1]))
+        except BaseException:
+            for log in Path(sys.argv[1]).glob("n0/tmp/ray/session_latest/logs/monitor.*"):
+                print(f"The end of the autoscaler's {log.name}:\n{log.read_text()[-4000:]}")
+            raise
     else:
         # The "laptop" is a namespace too: nothing here can reach a real network, or outlive this script.
         with tempfile.TemporaryDirectory(prefix="c") as folder:
