@@ -1,10 +1,10 @@
-# ray-a3c tune experiments/preset_classic.yaml: a search around the `classic` preset, on seeds kept for tuning.
+# ray-a3c tune experiments/preset_classic.yaml: the settings that matter most in the `classic` preset.
 config:
   env: LunarLander-v3
   workers: 2
   total_steps: 500000
   stop_return: 200
-  muon_lr_ratio: 3
 space:
-  lr: {grid: [0.008, 0.016]}
+  envs_per_worker: {grid: [8, 16, 32]}
+  epochs: {grid: [2, 4]}
   seed: {grid: [100, 101]}

@@ -1,12 +1,8 @@
-# ray-a3c tune experiments/preset_continuous.yaml: the search behind the `continuous` preset.
+# ray-a3c tune experiments/preset_continuous.yaml: the settings that matter most in the `continuous` preset.
 config:
   env: HalfCheetah-v5
-  workers: 0
+  workers: 2
   seed: 100
-  total_steps: 400000
-  lr_decay_steps: 1000000
-  gamma: 0.99
-  lr: 0.003
-  muon_lr_ratio: 4
 space:
-  gae_lambda: {grid: [0.8, 0.9]}
+  lr: {grid: [0.001, 0.002, 0.003]}
+  gae_lambda: {grid: [0.8, 0.92]}
