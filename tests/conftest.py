@@ -14,6 +14,7 @@ from hypothesis import settings
 _home = Path(tempfile.mkdtemp(prefix="a3c-"))
 (_home / "ray_bootstrap_config.yaml").write_text("{}\n")
 (_home / ".ray").mkdir(mode=0o700)
+(_home / ".ray/auth_token").touch(mode=0o600)
 (_home / ".ray/auth_token").write_text(secrets.token_hex(32))  # `ray start` makes none by itself
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 os.environ.update(
@@ -31,6 +32,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Tests on the shared Ray come last, so that it starts once, and no other test ends it or runs on it."""
+    items.sort(key=lambda item: "shared_ray" in item.fixturenames)
+
+
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -41,8 +47,11 @@ def shared_ray():
     """A user's own Ray, kept between tests. Its CPUs and its GPU are only logical ones."""
     import ray
 
+    from ray_a3c.runtime.session import without_idle_servers
+
     if not ray.is_initialized():
-        ray.init(address="local", num_cpus=6, num_gpus=1, include_dashboard=False, log_to_driver=False)
+        with without_idle_servers():
+            ray.init(address="local", num_cpus=6, num_gpus=1, include_dashboard=False, log_to_driver=False)
     return ray
 
 

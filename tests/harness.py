@@ -89,6 +89,11 @@ def wait_for(condition, seconds=90):
     return result
 
 
+def until(trainer, condition):
+    """The first report that meets `condition`. Between reports the workers rest, and leave new ones the cores."""
+    return wait_for(lambda: condition(report := trainer.step()) and report)
+
+
 def is_gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

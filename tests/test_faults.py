@@ -3,12 +3,11 @@
 import json
 import os
 import signal
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Command, assert_balanced, column, is_gone, saved, small, wait_for
+from harness import Command, assert_balanced, column, is_gone, saved, small, until, wait_for
 from toy_envs import Faulty, notes, register_with_every_adapter
 
 from ray_a3c import ConfigError, Trainer, TrainingError, train
@@ -20,13 +19,6 @@ FAULTY_IDS = register_with_every_adapter("Faulty", Faulty)
 
 def faulty(folder, fault, settings=None, env="toy_envs:Faulty", **kwargs):
     return small(env, env_kwargs={"folder": folder, "fault": fault, **kwargs}, **(settings or {}))
-
-
-def until(trainer, condition):
-    deadline = time.monotonic() + 90
-    while not condition(report := trainer.step()):
-        assert time.monotonic() < deadline
-    return report
 
 
 @pytest.mark.parametrize(

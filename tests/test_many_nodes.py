@@ -9,16 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PLAIN_SGD, Command, assert_balanced, column, gradient, parts, saved, small
+import ray
+from harness import PLAIN_SGD, Command, assert_balanced, column, gradient, parts, saved, small, until, wait_for
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 from ray.cluster_utils import Cluster
-from test_faults import until
 from toy_envs import notes
 
 from ray_a3c import ConfigError, Trainer, train
 from ray_a3c.rl.learner import Learner
 from ray_a3c.rl.messages import average
 from ray_a3c.runtime.reaper import reaper
+from ray_a3c.runtime.session import without_idle_servers
 
 SPOT = {"ray.io/market-type": "spot"}
 MY_ENV = """
@@ -37,7 +38,8 @@ def cluster(no_ray):
     """A head with no CPU for workers."""
     notice_quickly = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 500}
     head = {"num_cpus": 0, "include_dashboard": False, "_system_config": notice_quickly}
-    made = Cluster(initialize_head=True, head_node_args=head)
+    with without_idle_servers():
+        made = Cluster(initialize_head=True, head_node_args=head)
     yield made
     no_ray.shutdown()
     made.shutdown()
@@ -57,11 +59,16 @@ def test_a_run_outlives_a_lost_node_and_grows_again(mode, cluster, tmp_path, cap
         cluster.remove_node(doomed, allow_graceful=False)
         until(trainer, lambda report: report["workers"] == 2)
         trainer.step()
+        if mode == "a3c":  # a node that is lost before the workers placed on it have said where they are
+            brief = cluster.add_node(num_cpus=2, labels=SPOT)
+            wait_for(lambda: not ray._private.state.available_resources_per_node()[brief.node_id].get("CPU"))
+            cluster.remove_node(brief, allow_graceful=False)
+            until(trainer, lambda _: caplog.text.count("its node was lost") >= 4)
         cluster.add_node(num_cpus=2, labels=SPOT)
         episodes = len(column("run", "worker", "episodes.csv"))
         until(trainer, lambda _: len(set(column("run", "worker", "episodes.csv")[episodes:])) == 4)
     assert (trainer.summary["worker_restarts"], trainer.summary["learner_restarts"]) == (2, 0)
-    assert caplog.text.count("its node was lost") == 2
+    assert caplog.text.count("its node was lost") == caplog.text.count("replaced worker") >= 2
     assert_balanced(trainer.summary["ledger"], faults=True)
     # The workers used the copy that was shipped, not the folder that all these nodes happen to share.
     assert not [entry for entry in notes(tmp_path, "module") if str(tmp_path) in entry["file"] + entry["cwd"]]

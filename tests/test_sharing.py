@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import PLAIN, PLAIN_SGD, Command, assert_balanced, column, is_gone, parts, saved, small, wait_for
-from test_faults import until
+from harness import PLAIN, PLAIN_SGD, Command, assert_balanced, column, is_gone, parts, saved, small, until, wait_for
 from toy_envs import notes
 
 from ray_a3c import ConfigError, Trainer, load_policy, resume, train

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
 from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.runtime.cluster import Cluster
@@ -36,6 +36,11 @@ def own_error(error: RayTaskError) -> Exception | None:
 def describe(error: RayTaskError) -> str:
     """A headline, then the remote traceback."""
     return f"{type(error.cause).__name__}: {error.cause}\n" + re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+
+
+def died_with_its_node(error: RayError) -> bool:
+    """Ray says so only in words. It is all there is to go by for an actor that never told us its node."""
+    return isinstance(error, ActorDiedError) and "because its node has died" in str(error)
 
 
 def has_died(actor: Any, patience: float) -> bool:

@@ -14,7 +14,7 @@ from ray_a3c.envs.source import EnvSource
 from ray_a3c.envs.spaces import Spaces
 from ray_a3c.errors import TrainingError
 from ray_a3c.rl.messages import News, Setup, State
-from ray_a3c.runtime.actors import describe, has_died, kill, own_error, waiting_for_a_place
+from ray_a3c.runtime.actors import describe, died_with_its_node, has_died, kill, own_error, waiting_for_a_place
 from ray_a3c.runtime.cluster import Cluster
 from ray_a3c.runtime.crew import POLL_SECONDS
 from ray_a3c.runtime.hub import Hub
@@ -180,7 +180,7 @@ class Fleet:
             if not halting:
                 raise own from None
         except RayError as error:
-            self._replace(slot, f"its process died\n{error}", halting)
+            self._replace(slot, f"its process died\n{error}", halting, died_with_its_node(error))
         else:
             if slot.phase is Phase.PLACING:
                 slot.phase, slot.process, slot.call = Phase.LOADING, slot.result, slot.actor.load.remote()
@@ -196,9 +196,9 @@ class Fleet:
                 slot.failures = 0
             slot.phase = Phase.DONE
 
-    def _replace(self, slot: Slot, problem: str, halting: bool) -> None:
+    def _replace(self, slot: Slot, problem: str, halting: bool, node_lost: bool = False) -> None:
         self._dismiss(slot, replaced=not halting)  # if the learner is what died, this raises and blames no worker
-        if slot.process is not None and not node_is_alive(slot.process.node_id):
+        if node_lost or (slot.process is not None and not node_is_alive(slot.process.node_id)):
             problem = "its node was lost"
         elif not halting:
             slot.failures += 1

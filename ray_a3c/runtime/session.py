@@ -59,12 +59,20 @@ def _private() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         # Ray reads this once, on import.
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Even with no dashboard, Ray starts the dashboard's server, only to ask cloud metadata addresses
-        # where it runs. It has no setting against that.
         tags = stack.enter_context(reaper())
-        with environment(_PRIVATE | tags), mock.patch.object(node.Node, "start_api_server"):
+        with environment(_PRIVATE | tags), without_idle_servers():
             stack.enter_context(_started(address="local", num_cpus=usable_cpus(), include_dashboard=False))
         yield
+
+
+def without_idle_servers() -> contextlib.AbstractContextManager[Any]:
+    """`ray.init` has no setting against three processes that a private Ray never uses, of a second of CPU each.
+
+    They are the autoscaler, the reader of workers' logs, and the dashboard's server, which starts even with no
+    dashboard, only to ask cloud metadata addresses where it runs.
+    """
+    unused = dict.fromkeys(("start_monitor", "start_log_monitor", "start_api_server"), mock.DEFAULT)
+    return mock.patch.multiple(node.Node, **unused)
 
 
 @contextlib.contextmanager
