@@ -58,7 +58,10 @@ def simulated_run(seed: int) -> list[str]:
         learner.apply_asynchronously(workers[index].work(replies[index]))
         replies[index] = learner.reply()
     report = learner.books.take_report(learner.lr, len(workers))
-    return [str(seed), *(f"{report[key]:,.1f}" for key in ("return_mean", "env_steps", "updates", "staleness_mean"))]
+    return [
+        str(seed),
+        *(f"{round(report[key], 1):,}" for key in ("return_mean", "env_steps", "updates", "staleness_mean")),
+    ]
 
 
 def simulated() -> None:
@@ -78,8 +81,10 @@ def projection_rows(name: str, env: str) -> list[list[str]]:
     rows = []
     hub = ray.remote(A3C).options(enable_task_events=False).remote()
     process = psutil.Process(ray.get(hub.settle.remote(Home.here())).pid)
+    ray.get(hub.load.remote())
     for on_a_node in (1, 16, 64):
-        ray.get([hub.load.remote(), hub.start.remote(setup, None), hub.advance.remote()])
+        ray.get(hub.start.remote(setup, None))
+        ray.get(hub.advance.remote())
         before = sum(process.cpu_times()[:2])
         for count in range(500):
             model = gradients[count % len(gradients)]
