@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 from safetensors.numpy import load_file
 
 from ray_a3c import Config, planning
@@ -30,6 +31,11 @@ TEXTBOOK = {
 }
 PLAIN = {"normalize_observations": False, "normalize_rewards": False}
 PLAIN_SGD = {**PLAIN, "optimizer": "sgd", "max_grad_norm": None}
+
+
+def thorough(*values):
+    """A case that only `pytest -m thorough` runs."""
+    return pytest.param(*values, marks=pytest.mark.thorough)
 
 
 def small(env="toy_envs:Fixed", **settings):

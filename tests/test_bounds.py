@@ -4,14 +4,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import small
+from harness import small, thorough
 
 from ray_a3c import Trainer
 from ray_a3c.runs.faults import MAX_LOG_BYTES, FaultLog
 from ray_a3c.runtime.session import LOG_BYTES
 
 
-@pytest.mark.parametrize("through_ray", [False, True])
+@pytest.mark.parametrize("through_ray", [False, thorough(True)])
 def test_memory_and_the_object_store_stay_flat(through_ray, shared_ray):
     from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 

@@ -78,6 +78,7 @@ def test_aws_bootstrap_and_node_creation_with_only_the_region_changed(mock_aws):
     assert {node.state["Name"] for node in boto3.resource("ec2", "eu-west-1").instances.all()} == {"terminated"}
 
 
+@pytest.mark.thorough
 def test_the_slurm_script_checkpoints_requeues_and_goes_on(tmp_path):
     stand_ins = {
         "scontrol": 'if [ "$1" = show ]; then echo localhost; else echo "$@" > requeued; fi',

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Command, assert_balanced, column, is_gone, saved, small, until, wait_for
+from harness import Command, assert_balanced, column, is_gone, saved, small, thorough, until, wait_for
 from toy_envs import Faulty, notes, register_with_every_adapter
 
 from ray_a3c import ConfigError, Trainer, TrainingError, train
-from ray_a3c.modes import MODES
 from ray_a3c.runtime import cluster
 
 FAULTY_IDS = register_with_every_adapter("Faulty", Faulty)
+HANG = ("hang", "env 4's reset did not return within 1 s")
 
 
 def faulty(folder, fault, settings=None, env="toy_envs:Faulty", **kwargs):
@@ -85,7 +85,7 @@ def test_a_step_that_always_raises_ends_the_run_with_a_checkpoint_and_closed_env
     assert len(notes(tmp_path, "built")) == len(notes(tmp_path, "closed"))
 
 
-@pytest.mark.parametrize("mode", ["a3c", "a2c"])
+@pytest.mark.parametrize("mode", ["a3c", thorough("a2c")])
 def test_a_worker_that_dies_is_replaced_and_its_children_go_with_it(mode, shared_ray, tmp_path):
     settings = {"mode": mode, "workers": 2, "total_steps": 10**9, "epochs": 2, "max_failures": 1}
     with Trainer(faulty(tmp_path, "exit", settings, at=100, culprit=4)) as trainer:
@@ -102,7 +102,7 @@ def test_a_worker_that_dies_is_replaced_and_its_children_go_with_it(mode, shared
 
 @pytest.mark.parametrize(
     ("mode", "fault", "message"),
-    [*((mode, "hang", "env 4's reset did not return within 1 s") for mode in MODES), ("a2c", "freeze", "no sign")],
+    [("a3c", *HANG), thorough("a2c", *HANG), ("hogwild", *HANG), ("allreduce", *HANG), ("a2c", "freeze", "no sign")],
 )
 def test_a_worker_that_hangs_is_named_and_replaced(mode, fault, message, shared_ray, tmp_path, caplog):
     settings = {"mode": mode, "workers": 2, "total_steps": 10**9, "env_timeout": 1}
@@ -126,7 +126,7 @@ def test_a_slow_env_is_no_failure(shared_ray, tmp_path):
     assert (summary["env_steps"], summary["worker_restarts"]) == (16, 0)
 
 
-@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
+@pytest.mark.parametrize("mode", ["a3c", thorough("allreduce")])
 def test_a_killed_learner_is_restored_from_the_last_checkpoint(mode, shared_ray):
     with Trainer(small(mode=mode, workers=2, total_steps=10**9, checkpoint_seconds=0.3)) as trainer:
         until(trainer, lambda _: trainer.summary["env_steps"] > 0)
@@ -141,7 +141,7 @@ def test_a_killed_learner_is_restored_from_the_last_checkpoint(mode, shared_ray)
     assert_balanced(trainer.summary["ledger"], faults=True)
 
 
-@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
+@pytest.mark.parametrize("mode", ["a3c", thorough("allreduce")])
 def test_gradients_that_are_never_finite_end_the_run(mode, shared_ray):
     with pytest.raises(TrainingError, match="NaN or infinite"):
         train(small(model="toy_models:NotANumber", mode=mode, workers=1, total_steps=10**9))

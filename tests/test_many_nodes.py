@@ -10,7 +10,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
-from harness import PLAIN_SGD, Command, assert_balanced, column, gradient, parts, saved, small, until, wait_for
+from harness import (
+    PLAIN_SGD,
+    Command,
+    assert_balanced,
+    column,
+    gradient,
+    parts,
+    saved,
+    small,
+    thorough,
+    until,
+    wait_for,
+)
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 from ray.cluster_utils import Cluster
 from toy_envs import notes
@@ -45,7 +57,7 @@ def cluster(no_ray):
     made.shutdown()
 
 
-@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
+@pytest.mark.parametrize("mode", ["a3c", thorough("allreduce")])
 def test_a_run_outlives_a_lost_node_and_grows_again(mode, cluster, tmp_path, caplog):
     Path("data").mkdir()
     Path("data/reward.txt").write_text("2")

@@ -9,7 +9,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import PLAIN, PLAIN_SGD, Command, assert_balanced, column, is_gone, parts, saved, small, until, wait_for
+from harness import (
+    PLAIN,
+    PLAIN_SGD,
+    Command,
+    assert_balanced,
+    column,
+    is_gone,
+    parts,
+    saved,
+    small,
+    thorough,
+    until,
+    wait_for,
+)
 from toy_envs import notes
 
 from ray_a3c import ConfigError, Trainer, load_policy, resume, train
@@ -219,7 +232,7 @@ def test_a_two_rank_update_equals_distributed_data_parallels(shared_ray, tmp_pat
     assert [rank.finish().out for rank in ranks] == ["equal\n"] * 2, ranks[0].err
 
 
-@pytest.mark.parametrize(("fraction", "steps"), [(0.6, 2 * 16 + 4), (None, 3 * 16)])
+@pytest.mark.parametrize(("fraction", "steps"), [(0.6, 2 * 16 + 4), thorough(None, 3 * 16)])
 def test_a_straggler_is_preempted_at_a_quarter_of_its_rollout(fraction, steps, shared_ray):
     def env():
         import time

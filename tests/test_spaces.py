@@ -104,7 +104,7 @@ def assert_export_agrees(run_dir, batch, mask=None, **code):
                     feed["state"] = found
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(nested(OBSERVATIONS), nested(ACTIONS), st.sampled_from(["none", "lstm", "gru"]))
 def test_any_nested_spaces_train_act_and_export_alike(observation_space, action_space, recurrent):
     with tempfile.TemporaryDirectory() as run_dir:

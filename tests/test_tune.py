@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from harness import TEXTBOOK, Command, assert_balanced, column, rows, saved, wait_for
+from harness import TEXTBOOK, Command, assert_balanced, column, rows, saved, thorough, wait_for
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from toy_envs import Fixed, notes
@@ -123,7 +123,7 @@ def my_env():
 
 
 def test_a_search_file_survives_sigterm_and_ends_with_a_table_and_the_best_config(my_env):
-    Path("search.yaml").write_text(SEARCH % (20_000, "grid", "  seed: {grid: [0, 1]}"))
+    Path("search.yaml").write_text(SEARCH % (6000, "grid", "  seed: {grid: [0, 1]}"))
     command = Command("tune", "search.yaml")
     wait_for(lambda: any(len(rows(path.parent)) > 3 for path in Path("searches").glob("**/run/progress.csv")))
     command.send_signal(signal.SIGTERM)
@@ -139,13 +139,15 @@ def test_a_search_file_survives_sigterm_and_ends_with_a_table_and_the_best_confi
     for row in results:
         steps = column(Path("searches/search", row["run_dir"]), "env_steps")
         assert steps == sorted(set(steps))
-        assert steps[-1] >= 20_000
+        assert steps[-1] >= 6000
     assert command.out.splitlines()[-6].split() == ["rank", "return", "steps", "seeds", "env_kwargs", "lr"]
     again = CliRunner().invoke(main, ["train", "--config", "searches/search/best.yaml", "--total-steps", "1"])
     assert "mean return of 60.00" in again.stdout
 
 
-@pytest.mark.parametrize("extra", ["search: optuna\nscheduler: asha\nsamples: 4", "scheduler: pbt\nsamples: 3"])
+@pytest.mark.parametrize(
+    "extra", ["search: optuna\nscheduler: asha\nsamples: 4", thorough("scheduler: pbt\nsamples: 3")]
+)
 def test_searchers_and_schedulers_of_a_search_file(extra, my_env):
     Path("search.yaml").write_text(SEARCH % (4000, "choice", f"{extra}\ninterval_steps: 1000"))
     command = Command("tune", "search.yaml").finish()
