@@ -98,8 +98,8 @@ def print_results(env: str, score: float, results: Heats) -> None:
 def outcome(heat: Heat, score: float) -> str:
     if point := heat.reaching(score):
         return f"{point.seconds:.1f} s ({point.steps / 1000:.0f}k)"
-    last = heat.points[-1]
-    return "no episode" if last.return_mean is None else f"{last.return_mean:.1f} after {last.seconds:.0f} s"
+    scored = [point for point in heat.points if point.return_mean is not None]  # RLlib gives one only now and then
+    return f"{scored[-1].return_mean:.1f} after {scored[-1].seconds:.0f} s" if scored else "no episode"
 
 
 def draw(results: dict[str, Heats], path: Path) -> None:

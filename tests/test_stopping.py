@@ -23,7 +23,7 @@ def slow_to_close(folder, seconds, workers):
     return command
 
 
-@pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), thorough(signal.SIGTERM, os.kill)])
+@pytest.mark.parametrize(("number", "send"), [thorough(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
 def test_a_signal_checkpoints_first_and_then_closes_every_env(number, send, tmp_path):
     command = slow_to_close(tmp_path, 3, workers=2)
     send(command.pid, number)
