@@ -102,7 +102,13 @@ def test_a_worker_that_dies_is_replaced_and_its_children_go_with_it(mode, shared
 
 @pytest.mark.parametrize(
     ("mode", "fault", "message"),
-    [("a3c", *HANG), thorough("a2c", *HANG), ("hogwild", *HANG), ("allreduce", *HANG), ("a2c", "freeze", "no sign")],
+    [
+        ("a3c", *HANG),
+        thorough("a2c", *HANG),
+        thorough("hogwild", *HANG),
+        ("allreduce", *HANG),
+        ("a2c", "freeze", "no sign"),
+    ],
 )
 def test_a_worker_that_hangs_is_named_and_replaced(mode, fault, message, shared_ray, tmp_path, caplog):
     settings = {"mode": mode, "workers": 2, "total_steps": 10**9, "env_timeout": 1}

@@ -105,6 +105,7 @@ def test_a_nodes_gradients_cross_the_network_as_one_and_each_is_accounted_for(cl
         train(small(mode="hogwild", workers=2))
 
 
+@pytest.mark.thorough
 def test_a_search_on_several_nodes_says_where_its_results_are_before_it_trains(cluster):
     cluster.add_node(num_cpus=1)
     Path("search.yaml").write_text(
@@ -117,6 +118,7 @@ def test_a_search_on_several_nodes_says_where_its_results_are_before_it_trains(c
     assert len(list(Path("searches").glob("**/run/summary.json"))) == 2
 
 
+@pytest.mark.thorough
 def test_a_run_starts_at_min_workers_and_makes_the_autoscaler_add_nodes(no_ray, tmp_path, monkeypatch):
     """Ray's real autoscaler, whose fake provider starts nodes on this host."""
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")

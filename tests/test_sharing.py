@@ -175,7 +175,7 @@ def unusual(folder):
     return env
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["a3c", thorough("a2c"), thorough("hogwild"), "allreduce"])
 def test_unused_parameters_stay_and_iterations_with_no_gradient_hang_nothing(mode, shared_ray, tmp_path):
     settings = {"mode": mode, "workers": 2, "envs_per_worker": 1, "max_failures": 100, "total_steps": 10**9, **PLAIN}
     with Trainer(small(unusual, env_kwargs={"folder": tmp_path}, model="toy_models:Partly", **settings)) as trainer:
