@@ -1,9 +1,8 @@
-# Envs with Box actions.
+# Envs with Box actions. With a discount of 0.99, a robot that can fall learns to trade the fall for speed.
 envs_per_worker: 8
-rollout_length: 64
+rollout_length: 128
 epochs: 4
-gae_lambda: 0.92
+gamma: 0.995
 lr: 0.002
 lr_schedule: linear
-muon_lr_ratio: 4
 normalize_advantages: true
