@@ -18,16 +18,17 @@ from matplotlib.figure import Figure
 from measuring import PONG, machine, print_table
 
 CARTPOLE = "CartPole-v1"
-OURS, BARE = "ray_a3c", "Bare env"
+OURS, BARE, BARE_RAY = "ray_a3c", "Bare env", "Bare Ray and torch"
+ONE_PASS, AS_SB3 = "ray_a3c, one pass", "ray_a3c, set as SB3 A2C"
 PEERS = {"SB3 A2C": "sb3:a2c", "SB3 PPO": "sb3:ppo", "RLlib APPO": "appo"}
 CONTESTANTS = {
     BARE: "bare_env",
     OURS: "ours:preset",
     "ray_a3c, 64 envs a worker": "ours:64-envs",
-    "ray_a3c, one pass": "ours:one-pass",
-    "ray_a3c, set as SB3 A2C": "ours:as-sb3",
+    ONE_PASS: "ours:one-pass",
+    AS_SB3: "ours:as-sb3",
     **PEERS,
-    "Bare Ray and torch": "bare_ray",
+    BARE_RAY: "bare_ray",
 }
 RLLIB = Path(__file__).absolute().parent.parent / ".venv-rllib"
 Heats = dict[str, list[Heat]]
@@ -61,7 +62,7 @@ def cartpole(seeds: list[int]) -> Heats:
 
     stops = {
         BARE: lasting(2),
-        "Bare Ray and torch": bool,
+        BARE_RAY: bool,
         **dict.fromkeys([OURS, "ray_a3c, 64 envs a worker", *PEERS], solved),
     }
     heats: Heats = {name: [] for name in stops}
@@ -77,7 +78,7 @@ def pong(seed: int, race: bool) -> Heats:
     seconds = heats[OURS].points[-1].seconds
     for name in PEERS:
         heats[name] = run(name, PONG, seed, lambda points: len(points) > 1 and points[-1].seconds >= seconds)
-    for name in (BARE, "ray_a3c, one pass", "ray_a3c, set as SB3 A2C"):
+    for name in (BARE, ONE_PASS, AS_SB3):
         heats[name] = run(name, PONG, seed, lasting(20))
     return {name: [heats[name]] for name in CONTESTANTS if name in heats}
 
@@ -89,7 +90,7 @@ def print_results(env: str, score: float, results: Heats) -> None:
         row = [name, "", "", f"{median(heat.start_up for heat in heats):.1f}"]
         if name in speeds:
             row[1:3] = f"{speeds[name]:,.0f}", f"{speeds[name] / max(speeds[peer] for peer in PEERS):.2f}"
-        learns = name not in (BARE, "Bare Ray and torch")
+        learns = name not in (BARE, BARE_RAY)
         row += [f"{max(heat.memory for heat in heats):.2f}" if learns else ""]
         rows.append([*row, ", ".join(outcome(heat, score) for heat in heats) if learns else ""])
     print_table([env, "Steps/s", "Over the fastest peer", "Start-up, s", "PSS, GB", f"Training to {score:g}"], rows)

@@ -78,6 +78,8 @@ class Config(BaseModel):
     """Keyword arguments for the encoder. The built-in ones take `width`."""
     recurrent: Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda value: _word(value or "none"))] = "none"
     """The memory that follows the encoder."""
+    initial_std: Real = Field(1.0, ge=1e-6, le=1e6)
+    """The standard deviation that `Box` actions start with, in halves of their range. It is then learned."""
     precision: Annotated[Literal["auto", "float32"], _WORD] = "auto"
     """With `auto`, built-in image networks do their large products in bfloat16 on CPUs that have it."""
     warm_start: Text | None = None

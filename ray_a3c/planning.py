@@ -27,6 +27,7 @@ FIXED = (
     "model",
     "model_kwargs",
     "recurrent",
+    "initial_std",
     "warm_start",
     "optimizer",
     "normalize_observations",

@@ -7,6 +7,7 @@ import sys
 import time
 import uuid
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import psutil
@@ -25,6 +26,7 @@ COLUMNS = ("applied", "pending", "stale", "nonfinite", "duplicate")
 TEXTBOOK = {
     "epochs": 1,
     "gamma": 0.99,
+    "initial_std": 1,
     "lr_schedule": "constant",
     "lr_final_fraction": 0,
     "normalize_advantages": False,
@@ -36,6 +38,12 @@ PLAIN_SGD = {**PLAIN, "optimizer": "sgd", "max_grad_norm": None}
 def thorough(*values):
     """A case that only `pytest -m thorough` runs."""
     return pytest.param(*values, marks=pytest.mark.thorough)
+
+
+def every_mode(*values, quick):
+    """A case for each mode. Those not named in `quick` are thorough."""
+    modes = get_args(Config.model_fields["mode"].annotation)  # `MODES` would import Ray, which the GPU tests lack
+    return [pytest.param(mode, *values) if mode in quick else thorough(mode, *values) for mode in modes]
 
 
 def small(env="toy_envs:Fixed", **settings):

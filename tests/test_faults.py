@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Command, assert_balanced, column, is_gone, saved, small, thorough, until, wait_for
+from harness import Command, assert_balanced, column, every_mode, is_gone, saved, small, thorough, until, wait_for
 from toy_envs import Faulty, notes, register_with_every_adapter
 
 from ray_a3c import ConfigError, Trainer, TrainingError, train
 from ray_a3c.runtime import cluster
 
 FAULTY_IDS = register_with_every_adapter("Faulty", Faulty)
-HANG = ("hang", "env 4's reset did not return within 1 s")
 
 
 def faulty(folder, fault, settings=None, env="toy_envs:Faulty", **kwargs):
@@ -103,10 +102,7 @@ def test_a_worker_that_dies_is_replaced_and_its_children_go_with_it(mode, shared
 @pytest.mark.parametrize(
     ("mode", "fault", "message"),
     [
-        ("a3c", *HANG),
-        thorough("a2c", *HANG),
-        thorough("hogwild", *HANG),
-        ("allreduce", *HANG),
+        *every_mode("hang", "env 4's reset did not return within 1 s", quick=("a3c", "allreduce")),
         ("a2c", "freeze", "no sign"),
     ],
 )

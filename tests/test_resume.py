@@ -27,8 +27,9 @@ from safetensors.numpy import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy_envs import Fixed
 
-from ray_a3c import ConfigError, Trainer, TrainingError, evaluate, load_policy, resume, train
+from ray_a3c import Config, ConfigError, Trainer, TrainingError, evaluate, load_policy, resume, train
 from ray_a3c.cli import main
+from ray_a3c.config_files import read_settings
 from ray_a3c.rl.learner import Learner
 from ray_a3c.runs import files
 from ray_a3c.runs.checkpoints import Checkpoints
@@ -191,5 +192,7 @@ def test_run_folders_of_every_released_format_open_whole(fixture):
     assert resume("run").summary["ledger"] == summary["ledger"]
     np.testing.assert_equal(saved("run", ""), arrays)
     resume("run", total_steps=summary["env_steps"] + 200)
+    before, after = (Config(**read_settings(Path(folder, "config.yaml"))) for folder in (fixture, "run"))
+    assert dict(after) == dict(before.replace(total_steps=after.total_steps))  # newer keys take no preset's value
     assert [{key: row[key] for key in earlier[0]} for row in rows("run")[: len(earlier)]] == earlier
     assert_consistent("run")

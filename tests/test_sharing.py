@@ -15,6 +15,7 @@ from harness import (
     Command,
     assert_balanced,
     column,
+    every_mode,
     is_gone,
     parts,
     saved,
@@ -175,7 +176,7 @@ def unusual(folder):
     return env
 
 
-@pytest.mark.parametrize("mode", ["a3c", thorough("a2c"), thorough("hogwild"), "allreduce"])
+@pytest.mark.parametrize("mode", every_mode(quick=("a3c", "allreduce")))
 def test_unused_parameters_stay_and_iterations_with_no_gradient_hang_nothing(mode, shared_ray, tmp_path):
     settings = {"mode": mode, "workers": 2, "envs_per_worker": 1, "max_failures": 100, "total_steps": 10**9, **PLAIN}
     with Trainer(small(unusual, env_kwargs={"folder": tmp_path}, model="toy_models:Partly", **settings)) as trainer:

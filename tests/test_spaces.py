@@ -165,7 +165,7 @@ def test_other_spaces_are_refused_by_key_path(space, tmp_path):
 
 
 def test_distributions_equal_torchs_and_sample_as_they_score():
-    distribution = ActionDistribution(Tuple([MultiDiscrete([2, 3]), MultiBinary(2), Box(-1, 1, (2,))]))
+    distribution = ActionDistribution(Tuple([MultiDiscrete([2, 3]), MultiBinary(2), Box(-1, 1, (2,))]), 1.0)
     distribution.parts[2].log_std.data = torch.tensor([-1.0, 0.5])
     outputs = torch.tensor([[0.0, 1, -1, 0, 2, -1, 2, 0.3, -0.4]]).expand(20_000, -1)
     choices = distribution.choose(outputs, distribution.noise(np.random.default_rng(0), (20_000,)))
@@ -180,6 +180,13 @@ def test_distributions_equal_torchs_and_sample_as_they_score():
     torch.testing.assert_close(log_probabilities, sum(peer.log_prob(chosen).sum(1) for peer, chosen in peers))
     torch.testing.assert_close(entropies, sum(peer.entropy().sum(1) for peer, _ in peers))
     assert -log_probabilities.mean().item() == pytest.approx(entropies[0].item(), abs=0.03)
+
+
+def test_box_actions_start_with_the_initial_std_in_halves_of_their_range():
+    train(anything(VECTOR, Box(0, 20, (2,)), initial_std=0.1, lr=0))
+    policy = load_policy("run")
+    actions = [policy.act(np.zeros(VECTOR.shape))[0] for _ in range(500)]
+    assert np.std(actions) == pytest.approx(0.1 * 10, rel=0.15)
 
 
 def test_a_mask_holds_in_training_evaluation_act_and_export():

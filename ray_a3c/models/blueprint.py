@@ -20,6 +20,7 @@ class Blueprint:
     """A built-in encoder's name, or the user's factory itself."""
     model_kwargs: dict[str, Any]
     recurrent: str
+    initial_std: float
     normalize_observations: bool
     seed: int
 
@@ -30,6 +31,7 @@ class Blueprint:
             resolve_model(config),
             config.model_kwargs,
             config.recurrent,
+            config.initial_std,
             config.normalize_observations,
             config.seed,
         )

@@ -100,10 +100,10 @@ class Gaussian(Distribution):
     low: Tensor
     high: Tensor
 
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf, initial_std: float) -> None:
         super().__init__(leaf)
         assert isinstance(leaf.space, Box)
-        self.log_std = nn.Parameter(torch.zeros(self.size))
+        self.log_std = nn.Parameter(torch.full((self.size,), math.log(initial_std)))
         low, high = (bound.ravel().astype(np.float64) for bound in (leaf.space.low, leaf.space.high))
         bounded = (np.abs(low) < 1e9) & (np.abs(high) < 1e9)  # the type's largest value also means "no bound"
         safe_low, safe_high = np.where(bounded, low, 0), np.where(bounded, high, 0)
@@ -134,13 +134,9 @@ class ActionDistribution(nn.Module):
 
     maskable: Tensor
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, initial_std: float) -> None:
         super().__init__()
-        kinds: dict[type, type[Distribution]] = {Box: Gaussian, MultiBinary: Bernoulli}
-        self._parts = [
-            next((kind for known, kind in kinds.items() if isinstance(leaf.space, known)), Categorical)(leaf)
-            for leaf in leaves(space, "action")
-        ]
+        self._parts = [_distribution_of(leaf, initial_std) for leaf in leaves(space, "action")]
         self.parts = nn.ModuleList(self._parts)
         self._sizes = [part.size for part in self._parts]
         self.size = sum(self._sizes)
@@ -175,6 +171,12 @@ class ActionDistribution(nn.Module):
         if len(self._parts) == 1:
             return [self._parts[0].to_env(choices[0])]
         return [part.to_env(chosen) for part, chosen in zip(self._parts, choices, strict=True)]
+
+
+def _distribution_of(leaf: Leaf, initial_std: float) -> Distribution:
+    if isinstance(leaf.space, Box):
+        return Gaussian(leaf, initial_std)
+    return Bernoulli(leaf) if isinstance(leaf.space, MultiBinary) else Categorical(leaf)
 
 
 def _split(columns: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:

@@ -45,7 +45,7 @@ class Network(nn.Module):
         unshared = isinstance(self.encoder, Perceptron) and self.core is None
         self.critic_encoder = Perceptron(examples, width) if unshared else None
 
-        self.distribution = ActionDistribution(blueprint.spaces.action)
+        self.distribution = ActionDistribution(blueprint.spaces.action, blueprint.initial_std)
         head_size = size if self.core is None else 2 * size
         self.policy_head = orthogonal(nn.Linear(head_size, self.distribution.size), gain=0.01)
         self.value_head = orthogonal(nn.Linear(head_size, 1), gain=1.0)

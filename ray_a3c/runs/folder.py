@@ -29,9 +29,10 @@ def holds_run(path: Path) -> bool:
 
 
 def saved_settings(run_dir: RunDir) -> dict[str, Any]:
+    """A setting that is newer than the folder has its default, which is how that run behaved, and not a preset's."""
     if not holds_run(run_path(run_dir)):
         raise ConfigError(f"{run_dir} is not a run folder, which holds {CONFIG} and checkpoints/.")
-    return read_settings(run_path(run_dir) / CONFIG)
+    return dict(Config(**read_settings(run_path(run_dir) / CONFIG)))
 
 
 def new_run_path(config: Config) -> Path:
