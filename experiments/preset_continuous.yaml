@@ -2,8 +2,10 @@
 config:
   env: Hopper-v5
   workers: 2
-  seed: 100
+  total_steps: 400000
+  lr_decay_steps: 1000000
 space:
   env: {grid: [Hopper-v5, HalfCheetah-v5]}
-  gamma: {grid: [0.99, 0.995]}
-  lr: {grid: [0.001, 0.002]}
+  initial_std: {grid: [0.25, 0.5]}
+  gae_lambda: {grid: [0.9, 0.95]}
+  seed: {grid: [100, 101]}
