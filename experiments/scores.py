@@ -34,13 +34,14 @@ TASKS: dict[str, dict[str, Any]] = {
 }
 
 
-def row(task: str, mode: str, seeds: list[int], workers: int | None) -> list[str]:
+def row(task: str, mode: str, seeds: list[int], workers: int | None, changes: dict[str, str]) -> list[str]:
     summaries = []
     for seed in seeds:
-        config = Config(**{"total_steps": 10**6, **TASKS[task]}, mode=mode, seed=seed, workers=workers)
-        summary = train(config.replace(run_dir=f"runs/scores/{task}-{mode}-{seed}"), resume=True).summary
+        config = Config(**{"total_steps": 10**6, **TASKS[task], **changes}, mode=mode, seed=seed, workers=workers)
+        run_dir = "-".join([f"runs/scores/{task}", mode, str(seed), *map("=".join, changes.items())])
+        summary = train(config.replace(run_dir=run_dir), resume=True).summary
         if task == "blackjack":  # 100 hands say little: their mean has a standard error of 0.1
-            with open(f"runs/scores/{task}-{mode}-{seed}/episodes.csv") as file:
+            with open(f"{run_dir}/episodes.csv") as file:
                 hands = [float(line.split(",")[3]) for line in file.readlines()[-20_000:]]
             summary["return_mean"] = sum(hands) / len(hands)
         summaries.append(summary)
@@ -58,10 +59,13 @@ if __name__ == "__main__":
     parser.add_argument("--modes", nargs="+", default=["a3c"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5], help="0 to 2, 100 and 101 tuned presets.")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"))
     arguments = parser.parse_args()
     print(machine(), "; seeds", *arguments.seeds)
     with ray_session(None):
         rows = (
-            row(task, mode, arguments.seeds, arguments.workers) for task in arguments.tasks for mode in arguments.modes
+            row(task, mode, arguments.seeds, arguments.workers, dict(arguments.set))
+            for task in arguments.tasks
+            for mode in arguments.modes
         )
         print_table(["Task", "Mode", "Return", "Steps", "Seconds"], rows)
