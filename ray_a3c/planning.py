@@ -41,16 +41,15 @@ FIXED = (
 def continued(config: Config, run_dir: Path) -> Config:
     """The saved run's settings, with those of `config` that may change."""
     saved, changes, spelt = saved_settings(run_dir), given(config), plain_settings(config)
-    before = Config(**saved)
     for key in FIXED:
         if changes.get(key) is None:
             changes.pop(key, None)
-        elif spelt[key] != getattr(before, key) and not is_placeholder(saved[key]):
+        elif spelt[key] != saved[key] and not is_placeholder(saved[key]):
             raise ConfigError(
                 f"{key} cannot change in a resume: the run has {saved[key]!r}, not {spelt[key]!r}. "
                 "Start a new run, with --warm-start to keep the weights."
             )
-    if before.gradients_per_update == default_gradients_per_update(before.workers or 0):
+    if saved["gradients_per_update"] == default_gradients_per_update(saved["workers"] or 0):
         saved["gradients_per_update"] = None  # it follows the number of workers
     if "workers" in changes:
         saved["min_workers"] = None

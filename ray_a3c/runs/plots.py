@@ -54,11 +54,11 @@ def curves(run_dirs: list[RunDir], x: str) -> dict[str, list[np.ndarray]]:
     differing = [
         key
         for key in settings[0]
-        if key not in ("env", *_NOT_COMPARED) and any(other.get(key) != settings[0][key] for other in settings)
+        if key not in ("env", *_NOT_COMPARED) and any(other[key] != settings[0][key] for other in settings)
     ]
     groups: dict[str, list[np.ndarray]] = {}
     for run_dir, own in zip(run_dirs, settings, strict=True):
-        label = ", ".join([own["env"], *(f"{key}={_text(own.get(key))}" for key in differing)])
+        label = ", ".join([own["env"], *(f"{key}={_text(own[key])}" for key in differing)])
         groups.setdefault(label, []).append(_curve(run_path(run_dir), x))
     return {label + f" ({len(runs)} seeds)" * (len(runs) > 1): runs for label, runs in groups.items()}
 
