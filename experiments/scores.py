@@ -2,6 +2,7 @@
 
 import argparse
 from typing import Any
+from urllib.parse import quote
 
 from measuring import PONG, machine, print_table
 
@@ -37,9 +38,10 @@ TASKS: dict[str, dict[str, Any]] = {
 def row(task: str, mode: str, seeds: list[int], workers: int | None, changes: dict[str, str]) -> list[str]:
     summaries = []
     for seed in seeds:
-        config = Config(**{"total_steps": 10**6, **TASKS[task], **changes}, mode=mode, seed=seed, workers=workers)
-        run_dir = "-".join([f"runs/scores/{task}", mode, str(seed), *map("=".join, changes.items())])
-        summary = train(config.replace(run_dir=run_dir), resume=True).summary
+        name = "-".join([task, mode, str(seed), *map("=".join, changes.items())])
+        run_dir = f"runs/scores/{quote(name, safe='=')}"
+        config = Config(**{"total_steps": 10**6, **TASKS[task]}, mode=mode, seed=seed, workers=workers)
+        summary = train(config.replace(**changes).replace(run_dir=run_dir), resume=True).summary
         if task == "blackjack":  # 100 hands say little: their mean has a standard error of 0.1
             with open(f"{run_dir}/episodes.csv") as file:
                 hands = [float(line.split(",")[3]) for line in file.readlines()[-20_000:]]
