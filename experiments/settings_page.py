@@ -29,7 +29,9 @@ def page() -> str:
     presets = [given(with_preset(Config(env="-"), name)) for name in PRESETS]
     lines += ["", "## Presets", ""]
     lines += ["Atari games get `atari`, envs with a `Box` among their actions `continuous`, and the rest `classic`."]
-    lines += ["A blank is the default above.", "", f"| Key | {' | '.join(PRESETS)} |", "|---" * 5 + "|"]
+    lines += ["A blank is the default above. A release may retune a preset. A run's `config.yaml` holds every value,"]
+    lines += ["so a resume keeps those that it began with."]
+    lines += ["", f"| Key | {' | '.join(PRESETS)} |", "|---" * 5 + "|"]
     for key in Config.model_fields:
         if key not in ("env", "preset") and any(key in preset for preset in presets):
             values = [json.dumps(preset[key]).strip('"') if key in preset else "" for preset in presets]

@@ -1,15 +1,18 @@
-# Every Atari game.
+# Every Atari game. A low lambda keeps later points out of an action's credit.
+# With 256 steps to a rollout, not 512, Pong's policy can narrow before it has learned anything.
 frame_size: 42
-envs_per_worker: 8
-rollout_length: 64
+envs_per_worker: 16
+rollout_length: 32
 epochs: 4
-gae_lambda: 0.92
-entropy_coef: 0.001
+gae_lambda: 0.8
+entropy_coef: 0.003
+value_coef: 1.0
 lr: 0.001
 lr_schedule: linear
 muon_lr_ratio: 20
 lr_decay_steps: 500000
 lr_final_fraction: 0.1
 normalize_rewards: false
+normalize_advantages: true
 clip_rewards: true
 total_steps: 10000000

@@ -1,9 +1,10 @@
-# Envs with Box actions. With a discount of 0.99, a robot that can fall learns to trade the fall for speed.
-# With an initial_std of 0.25, it often learns only to stand.
-envs_per_worker: 8
-rollout_length: 128
-epochs: 4
-gamma: 0.995
+# Envs with Box actions. With an initial_std of 1, a runner often settles on its back.
+# With 0.4 or less and a longer horizon, a robot that can fall learns only to stand.
+initial_std: 0.5
+envs_per_worker: 32
+rollout_length: 64
+epochs: 8
+gae_lambda: 0.9
 lr: 0.002
 lr_schedule: linear
 normalize_advantages: true
