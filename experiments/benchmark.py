@@ -76,10 +76,10 @@ def pong(seed: int, race: bool) -> Heats:
     """In a race, ray_a3c trains to +18, and each peer for as long. Otherwise each runs for 20 seconds."""
     heats = {OURS: run(OURS, PONG, seed, (lambda points: points[-1].reaches(18)) if race else lasting(20))}
     seconds = heats[OURS].points[-1].seconds
-    for name in PEERS:
-        heats[name] = run(name, PONG, seed, lambda points: len(points) > 1 and points[-1].seconds >= seconds)
     for name in (BARE, ONE_PASS, AS_SB3):
         heats[name] = run(name, PONG, seed, lasting(20))
+    for name in PEERS:
+        heats[name] = run(name, PONG, seed, lambda points: len(points) > 1 and points[-1].seconds >= seconds)
     return {name: [heats[name]] for name in CONTESTANTS if name in heats}
 
 
@@ -103,33 +103,38 @@ def outcome(heat: Heat, score: float) -> str:
     return f"{scored[-1].return_mean:.1f} after {scored[-1].seconds:.0f} s" if scored else "no episode"
 
 
-def draw(results: dict[str, Heats], path: Path) -> None:
-    figure = Figure(figsize=(5 * len(results), 3.6), layout="constrained")
-    for axes, (env, heats) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
-        for colour, name in enumerate([OURS, *PEERS]):
-            for index, heat in enumerate(heats[name]):
-                curve = [(point.seconds, point.return_mean) for point in heat.points if point.return_mean is not None]
-                axes.plot(*zip(*curve, strict=True), color=f"C{colour}", label=None if index else name)
-        axes.set(title=env, xlabel="seconds of training", ylabel="mean return, last 100 episodes")
-        axes.grid(alpha=0.3)
-    figure.axes[-1].legend(frameon=False)
+def draw(env: str, results: Heats, path: Path) -> None:
+    figure = Figure(figsize=(5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for colour, name in enumerate([OURS, *PEERS]):
+        for index, heat in enumerate(results[name]):
+            curve = [(point.seconds, point.return_mean) for point in heat.points if point.return_mean is not None]
+            axes.plot(*zip(*curve, strict=True), color=f"C{colour}", label=None if index else name)
+    axes.set(title=env, xlabel="seconds of training", ylabel="mean return, last 100 episodes")
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
     figure.savefig(path, dpi=110)
+
+
+def publish(env: str, score: float, results: Heats, folder: Path) -> None:
+    (folder / f"{env}.json").write_text(json.dumps(results, default=asdict))
+    print_results(env, score, results)
+    draw(env, results, folder / f"{env}.png")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--envs", nargs="+", choices=[CARTPOLE, PONG], default=[CARTPOLE, PONG])
     parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5], help="Pong takes the first.")
     parser.add_argument("--no-race", action="store_true", help="On Pong, measure speed alone.")
     parser.add_argument("--install-only", action="store_true", help="To do the rest with no network.")
-    parser.add_argument("--output", type=Path, default=Path("runs/benchmark"), help="For the plot and the points.")
+    parser.add_argument("--output", type=Path, default=Path("runs/benchmark"), help="For the plots and the points.")
     arguments = parser.parse_args()
     install_rllib()
     if not arguments.install_only:
         arguments.output.mkdir(parents=True, exist_ok=True)
         print(machine())
-        results = {CARTPOLE: cartpole(arguments.seeds)}
-        print_results(CARTPOLE, 475, results[CARTPOLE])
-        results[PONG] = pong(arguments.seeds[0], race=not arguments.no_race)
-        (arguments.output / "points.json").write_text(json.dumps(results, default=asdict))
-        print_results(PONG, 18, results[PONG])
-        draw(results, arguments.output / "benchmark.png")
+        if CARTPOLE in arguments.envs:
+            publish(CARTPOLE, 475, cartpole(arguments.seeds), arguments.output)
+        if PONG in arguments.envs:
+            publish(PONG, 18, pong(arguments.seeds[0], race=not arguments.no_race), arguments.output)
