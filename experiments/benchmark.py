@@ -72,9 +72,9 @@ def cartpole(seeds: list[int]) -> Heats:
     return heats
 
 
-def pong(seed: int, race: bool) -> Heats:
-    """In a race, ray_a3c trains to +18, and each peer for as long. Otherwise each runs for 20 seconds."""
-    heats = {OURS: run(OURS, PONG, seed, (lambda points: points[-1].reaches(18)) if race else lasting(20))}
+def pong(seed: int, longest: float) -> Heats:
+    """ray_a3c trains to +18, or for `longest` seconds, and each peer for as long. The rest run for 20 seconds."""
+    heats = {OURS: run(OURS, PONG, seed, lambda points: points[-1].reaches(18) or lasting(longest)(points))}
     seconds = heats[OURS].points[-1].seconds
     for name in (BARE, ONE_PASS, AS_SB3):
         heats[name] = run(name, PONG, seed, lasting(20))
@@ -126,7 +126,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=[CARTPOLE, PONG], default=[CARTPOLE, PONG])
     parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5], help="Pong takes the first.")
-    parser.add_argument("--no-race", action="store_true", help="On Pong, measure speed alone.")
+    parser.add_argument("--race-seconds", type=float, default=1080, help="On Pong, the most that each may train.")
+    parser.add_argument("--no-race", dest="race_seconds", action="store_const", const=20, help="--race-seconds 20")
     parser.add_argument("--install-only", action="store_true", help="To do the rest with no network.")
     parser.add_argument("--output", type=Path, default=Path("runs/benchmark"), help="For the plots and the points.")
     arguments = parser.parse_args()
@@ -137,4 +138,4 @@ if __name__ == "__main__":
         if CARTPOLE in arguments.envs:
             publish(CARTPOLE, 475, cartpole(arguments.seeds), arguments.output)
         if PONG in arguments.envs:
-            publish(PONG, 18, pong(arguments.seeds[0], race=not arguments.no_race), arguments.output)
+            publish(PONG, 18, pong(arguments.seeds[0], arguments.race_seconds), arguments.output)

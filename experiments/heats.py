@@ -16,7 +16,8 @@ from measuring import proportional_memory
 
 from ray_a3c.runtime.reaper import reaper
 
-PATIENCE_SECONDS = 1800
+PATIENCE_SECONDS = 600
+"""A contestant that reports nothing for this long is killed."""
 
 
 class Point(NamedTuple):
@@ -46,6 +47,13 @@ class Heat:
         return next((point for point in self.points if point.reaches(score)), None)
 
 
+def start_alarm(process: subprocess.Popen[str]) -> threading.Timer:
+    alarm = threading.Timer(PATIENCE_SECONDS, process.kill)
+    alarm.daemon = True
+    alarm.start()
+    return alarm
+
+
 def run_heat(python: str, contestant: str, env: str, seed: int, enough: Callable[[list[Point]], bool]) -> Heat:
     """`contestant` is a script's name, and perhaps a colon and a variant."""
     script, _, variant = contestant.partition(":")
@@ -56,13 +64,13 @@ def run_heat(python: str, contestant: str, env: str, seed: int, enough: Callable
         process = subprocess.Popen(
             command, cwd=folder, env=os.environ | tags, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
-        alarm = threading.Timer(PATIENCE_SECONDS, process.kill)
-        alarm.daemon = True
-        alarm.start()
+        alarm = start_alarm(process)
         for line in process.stdout:
             if not line.startswith(MARK):
                 noise.append(line)
                 continue
+            alarm.cancel()
+            alarm = start_alarm(process)
             heat.start_up = heat.start_up or time.perf_counter() - started
             heat.points.append(Point(*json.loads(line.removeprefix(MARK))))
             if enough(heat.points):
