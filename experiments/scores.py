@@ -17,6 +17,8 @@ TASKS: dict[str, dict[str, Any]] = {
     "pong-lstm": {"env": PONG, "stop_return": 18, "recurrent": "lstm"},
     "pong-sticky": {"env": "ALE/Pong-v5", "stop_return": 15, "total_steps": 1_500_000},
     "breakout": {"env": "BreakoutNoFrameskip-v4", "total_steps": 2_000_000},
+    "qbert": {"env": "QbertNoFrameskip-v4", "total_steps": 250_000},
+    "boxing": {"env": "BoxingNoFrameskip-v4", "total_steps": 250_000},
     "cheetah": {"env": "HalfCheetah-v5"},
     "hopper": {"env": "Hopper-v5"},
     "walker": {"env": "Walker2d-v5"},
