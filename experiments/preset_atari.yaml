@@ -1,10 +1,11 @@
-# ray-a3c tune experiments/preset_atari.yaml: the settings that matter most in the `atari` preset.
+# ray-a3c tune experiments/preset_atari.yaml: the `atari` preset's variations on Pong with sticky actions.
 config:
-  env: PongNoFrameskip-v4
+  env: ALE/Pong-v5
   workers: 2
-  total_steps: 250000
+  total_steps: 600000
+  gae_lambda: 0.9
+  lr_decay_steps: 1000000
 space:
-  gae_lambda: {grid: [0.8, 0.92]}
-  muon_lr_ratio: {grid: [12, 20]}
+  muon_lr_ratio: {grid: [6, 20]}
   normalize_advantages: {grid: [false, true]}
-  seed: {grid: [100, 101]}
+  seed: {grid: [100]}
