@@ -15,7 +15,13 @@ if [ ! -x "$venv/bin/pip" ]; then
 fi
 
 # Pinned, so that a node which joins next week matches those that are there.
-"$venv/bin/pip" install --quiet torch==2.13.0
+torch=(install --quiet torch==2.13.0)
+if nvidia-smi -L >/dev/null 2>&1; then
+  "$venv/bin/pip" "${torch[@]}"
+else
+  # PyPI's build brings several GB of CUDA. It serves only where torch's own index is out of reach.
+  "$venv/bin/pip" "${torch[@]}" --index-url https://download.pytorch.org/whl/cpu || "$venv/bin/pip" "${torch[@]}"
+fi
 "$venv/bin/pip" install --quiet 'ray[default,tune]==2.61.0' gymnasium==1.4.0 ale-py==0.12.1 numpy==2.4.6 \
   pydantic==2.14.4 "$checkout"
 

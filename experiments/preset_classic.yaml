@@ -5,7 +5,7 @@ config:
   total_steps: 500000
   stop_return: 200
 space:
-  envs_per_worker: {grid: [16, 32]}
-  rollout_length: {grid: [32, 64]}
+  total_envs: {grid: [32, 64]}
+  batch_size: {grid: [512, 1024]}
   epochs: {grid: [2, 4]}
   seed: {grid: [100, 101]}

@@ -4,19 +4,19 @@ import json
 from pathlib import Path
 
 from ray_a3c import Config
-from ray_a3c.config import given
-from ray_a3c.planning import FIXED
-from ray_a3c.presets import with_preset
+from ray_a3c.config.presets import with_preset
+from ray_a3c.config.settings import given
+from ray_a3c.resolve import FIXED
 
 PAGE = Path(__file__).parent.parent / "docs/settings.md"
-PRESETS = ("classic", "continuous", "atari", "paper")
+PRESETS = ("classic", "continuous", "atari", "games", "teams", "paper")
 INTRODUCTION = """\
 # Settings
 
 Generated from `Config` by `python experiments/settings_page.py`. A key is at once a `Config` field, a YAML key,
 a `--flag-with-dashes` (mappings and lists as JSON) and a Tune parameter. From weakest to strongest: the
 default, the preset, `--config FILE`, flags. A resume cannot change the keys marked †.
-[First run](first-run.md#config-files) has the rules for files.
+[Config files](config-files.md) has the rules for files.
 """
 
 
@@ -29,9 +29,10 @@ def page() -> str:
     presets = [given(with_preset(Config(env="-"), name)) for name in PRESETS]
     lines += ["", "## Presets", ""]
     lines += ["Atari games get `atari`, envs with a `Box` among their actions `continuous`, and the rest `classic`."]
+    lines += ["[Several agents](multi-agent.md#presets) get `games` or `teams`."]
     lines += ["A blank is the default above. A release may retune a preset. A run's `config.yaml` holds every value,"]
     lines += ["so a resume keeps those that it began with."]
-    lines += ["", f"| Key | {' | '.join(PRESETS)} |", "|---" * 5 + "|"]
+    lines += ["", f"| Key | {' | '.join(PRESETS)} |", "|---" * (1 + len(PRESETS)) + "|"]
     for key in Config.model_fields:
         if key not in ("env", "preset") and any(key in preset for preset in presets):
             values = [json.dumps(preset[key]).strip('"') if key in preset else "" for preset in presets]

@@ -7,18 +7,19 @@ if TYPE_CHECKING:
     from ray_a3c.config import Config
     from ray_a3c.envs.context import env_context
     from ray_a3c.errors import ConfigError, TrainingError
-    from ray_a3c.evaluation import evaluate
-    from ray_a3c.loading import load_policy, make_env
-    from ray_a3c.onnx_export import export
+    from ray_a3c.inference.evaluation import evaluate
+    from ray_a3c.inference.loading import load_policy, make_env
+    from ray_a3c.inference.onnx import export
+    from ray_a3c.runs.comparison import compare
     from ray_a3c.runs.plots import plot
-    from ray_a3c.trainer import Trainer
-    from ray_a3c.training import resume, train
+    from ray_a3c.trainer import Trainer, resume, train
 
 __all__ = [
     "Config",
     "ConfigError",
     "Trainer",
     "TrainingError",
+    "compare",
     "env_context",
     "evaluate",
     "export",
@@ -29,26 +30,27 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {
+_MODULES = {
     "Config": "config",
     "ConfigError": "errors",
     "Trainer": "trainer",
     "TrainingError": "errors",
+    "compare": "runs.comparison",
     "env_context": "envs.context",
-    "evaluate": "evaluation",
-    "export": "onnx_export",
-    "load_policy": "loading",
-    "make_env": "loading",
+    "evaluate": "inference.evaluation",
+    "export": "inference.onnx",
+    "load_policy": "inference.loading",
+    "make_env": "inference.loading",
     "plot": "runs.plots",
-    "resume": "training",
-    "train": "training",
+    "resume": "trainer",
+    "train": "trainer",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'ray_a3c' has no attribute {name!r}")
-    return getattr(import_module(f"ray_a3c.{_HOMES[name]}"), name)
+    return getattr(import_module(f"ray_a3c.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The two ways in which a call can fail, and the wording that their messages share."""
+"""The ways in which a call can fail, and the wording that their messages share."""
 
 import difflib
 from collections.abc import Iterable
@@ -12,6 +12,14 @@ class ConfigError(ValueError):
 
 class TrainingError(RuntimeError):
     """The run could not go on, and the message says why. The command line exits with 1."""
+
+
+class RayDied(TrainingError):
+    """The Ray of this node is gone, and every actor with it."""
+
+
+class LearnerLost(Exception):
+    """The learner died or stopped answering. The driver restores it, so users never see this."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -1,83 +1,124 @@
-"""The trainer: it ties a crew to a run folder, and moves both on one report at a time."""
+"""Training: in one call, or one report at a time."""
 
 import contextlib
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
-from ray_a3c import planning
+from ray_a3c import resolve
+from ray_a3c.callbacks import Callback, Callbacks
 from ray_a3c.config import Config
-from ray_a3c.crews import hire
-from ray_a3c.envs.spaces import space_to_json
+from ray_a3c.driver import Driver, OpenRunner
 from ray_a3c.errors import ConfigError, TrainingError
-from ray_a3c.models.blueprint import Blueprint
-from ray_a3c.rl.messages import News, Report, Setup, State
+from ray_a3c.inference.loading import saved_policy
+from ray_a3c.rl.messages import Report
 from ray_a3c.runs.checkpoints import Checkpoints
-from ray_a3c.runs.folder import RunFolder, holds_run, new_run_path, require_unused, run_path
-from ray_a3c.runs.recorder import Recorder, WriteError, writing
+from ray_a3c.runs.folder import RunDir, saved_settings
+from ray_a3c.runs.live import saved_on_demand
 from ray_a3c.runs.tables import PROGRESS, last_row
-from ray_a3c.runtime.crew import POLL_SECONDS, Crew, LearnerLost
-from ray_a3c.runtime.interrupts import Interrupts
-from ray_a3c.runtime.machine import ray_is_running
-from ray_a3c.runtime.placement import with_workers
+from ray_a3c.runtime.runner import open_runner
+from ray_a3c.runtime.signals import Interrupts
 
-T = TypeVar("T")
-_LEARNER_LOST = "the learner was lost, so the last checkpoint stands"
+if TYPE_CHECKING:
+    from ray_a3c.models.policy import Policy
 
 
 class Trainer:
     """A run, one report at a time. Use it in a `with` block: leaving that saves and stops it.
 
-    With `resume`, a run that `config.run_dir` already holds is continued.
+    With `resume`, a run that `config.run_dir` already holds is continued. `callbacks` follow those of `config`.
     """
 
-    config: Config
-    """Every setting, as resolved."""
-    run_dir: Path
-
-    def __init__(self, config: Config, *, resume: bool = False) -> None:
+    def __init__(self, config: Config, *, resume: bool = False, callbacks: Iterable[Callback] = ()) -> None:
         if not isinstance(config, Config):
             raise ConfigError(f"expected a Config, such as Config(env='CartPole-v1'), not {config!r}.")
-        self._resources = contextlib.ExitStack()
-        self._interrupts = Interrupts()
-        self._reports: deque[Report] = deque()
-        self._finished = False
-        self._checkpoint_due = 0.0
-        self._learner_failures, self._restored_steps = 0, -1
-        try:
-            self._interrupts.install()
-            self._begin(config, resume)
-        except BaseException:
-            self._resources.close()
-            raise
-        finally:
-            self._interrupts.uninstall()
+        self._open(config, resume, open_runner, pause_at_reports=False, callbacks=callbacks)
+
+    @property
+    def config(self) -> Config:
+        """Every setting, as resolved."""
+        return self._driver.spec.config
+
+    @property
+    def run_dir(self) -> Path:
+        return self._driver.spec.run_dir
 
     @property
     def done(self) -> bool:
         """Whether the run has stopped, and `step` has returned every report."""
-        return self._finished and not self._reports
+        return self._driver.finished and not self._driver.reports
 
     @property
     def summary(self) -> dict[str, Any]:
         """summary.json: the run as of its last checkpoint."""
-        return dict(self._recorder.summary)
+        return dict(self._driver.recorder.summary)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """A small dict of your own, in JSON's types. Each checkpoint saves it, and a resume brings it back."""
+        return self._driver.steering.state
 
     def step(self) -> Report:
-        """Train until the next report, and return it: a row of progress.csv."""
+        """The next report, a row of progress.csv. Ray's workers train on meanwhile, for a few reports at most."""
         if self.done:
             raise TrainingError("this run has stopped. To train on, resume it.")
-        with self._interrupts.deferred():
-            while not self._finished and (not self._reports or self._interrupted()):
-                self._supervised(self._advance)
-        return self._reports.popleft() if self._reports else last_row(self.run_dir / PROGRESS)
+        driver = self._driver
+        driver.steering.accept_state()
+        with self._guarded():
+            while not driver.finished:
+                driver.advance()
+                if driver.reports and self._interrupts.received is None:
+                    break
+        if not driver.reports:
+            return last_row(self.run_dir / PROGRESS)
+        report = driver.next_report()
+        if self._callbacks.report(report):
+            self._stop("callback")
+        self._end_callbacks()
+        return report
+
+    def set(self, **settings: Any) -> None:
+        """Change settings such as `lr` or `entropy_coef`. Each worker takes them up with its next rollout."""
+        config = resolve.changed(self.config, settings)
+        if self.done:
+            raise TrainingError("this run has stopped. To train on, resume it.")
+        if not self._driver.finished:
+            with self._guarded():
+                self._driver.set(config, {key: getattr(config, key) for key in settings})
+
+    def call_envs(self, name: str, /, *args: Any) -> None:
+        """Call this method of every training env now, and of each one built later, after a resume too.
+
+        The newest call of a name replaces earlier ones. An error that an env raises is raised here.
+        """
+        call = self._driver.steering.new_call(name, args)
+        if not self._driver.finished:
+            with self._guarded():
+                error = self._driver.call_envs(call)
+            if error is not None:
+                raise error
+
+    def log(self, /, **numbers: float) -> None:
+        """Give the columns `custom/NAME` these values, from the next report on."""
+        changed = self._driver.steering.log(numbers)
+        if not self._driver.finished:
+            with self._guarded():
+                self._driver.log(changed)
+
+    def policy(self, seed: int | None = None, *, agent: str | None = None) -> "Policy":
+        """The current policy, as `load_policy` would give it. Training on does not change it."""
+        self.checkpoint()
+        return saved_policy(self.config, Checkpoints(self.run_dir).load("last")).policy(agent, seed)
 
     def checkpoint(self) -> None:
         """Save a checkpoint now, besides those that `checkpoint_seconds` brings."""
-        self._supervised(self._checkpoint)
+        self._driver.steering.accept_state()
+        if not self._driver.finished:
+            with self._guarded():
+                self._driver.checkpoint()
 
     def close(self) -> None:
         """Stop here: save a checkpoint, close every env and end every process."""
@@ -91,163 +132,99 @@ class Trainer:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            self._stop("interrupted" if isinstance(error, KeyboardInterrupt | SystemExit) else "closed")
+            interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
+            self._stop("interrupted" if interrupted else "closed", catch_up=error is None)
         finally:
             self._interrupts.uninstall()
 
-    def _begin(self, config: Config, resume: bool) -> None:
-        if resume and config.run_dir is None:
-            raise ConfigError("--resume needs a run_dir, to know which run to continue.")
-        self.run_dir = run_dir = run_path(config.run_dir) if config.run_dir else new_run_path(config)
-        if resuming := resume and holds_run(run_dir):
-            config = planning.continued(config, run_dir)
-        else:
-            require_unused(run_dir)
-        config, source = planning.check_code(config)
-        planning.check_mode(config)
-        if config.workers == 0 or not (config.address or ray_is_running()):
-            config = with_workers(config, planning.this_machine(config))
+    def _open(
+        self,
+        config: Config,
+        resume: bool,
+        open_runner: OpenRunner,
+        pause_at_reports: bool,
+        callbacks: Iterable[Callback] = (),
+    ) -> None:
+        run = resolve.before_start(config, resume)
+        self._callbacks = Callbacks([*run.callbacks, *callbacks])
+        self._free_in_thread: int | None = threading.get_ident()
+        self._interrupts = interrupts = Interrupts()
+        self._driver = Driver(lambda: interrupts.received is not None, pause_at_reports)
+        try:
+            interrupts.install()
+            self._driver.open(run, open_runner)
+        except BaseException:
+            self._driver.close()
+            raise
+        finally:
+            interrupts.uninstall()
+        self._driver.while_open(saved_on_demand(self.run_dir, self._save_if_free))
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(self)
+            self._callbacks.start(self)
+            on_failure.pop_all()
+        self._end_callbacks()
 
-        folder = RunFolder(run_dir)
-        self._resources.callback(folder.release)
-        if not resuming:
-            require_unused(run_dir)  # again, now that nobody else can take it
-        state = Checkpoints(run_dir).last()
-        self._earlier_seconds = state.record["books"]["seconds"] if state else 0.0
-        first_state = state or planning.warm_start(config)
+    def _save_if_free(self) -> None:
+        """Another thread, or an env in the middle of a step, gets the last checkpoint as it is."""
+        if self._free_in_thread == threading.get_ident():
+            self.checkpoint()
 
-        self._crew, config = self._hire(config)
-        spaces = _retried(config, lambda: self._crew.probe(config, source, run_dir))
-        for name, space in vars(spaces).items():
-            if state and state.record[f"{name}_space"] != space_to_json(space):
-                raise ConfigError(f"the env's {name} space is now {space}, which is not what this run trained on.")
-        self.config = planning.resolved(config, spaces, run_dir)
-        self._setup = Setup(self.config, source, Blueprint.of(self.config, spaces), run_dir)
-        news = _retried(config, lambda: self._start(first_state))
+    def _end_callbacks(self) -> None:
+        if self.done and self.summary.get("stop_reason"):  # after a second signal there is none, and nothing may wait
+            self._callbacks.end(self)
 
-        with writing(run_dir):
-            folder.write_config(self.config)
-        self._recorder = Recorder(self._setup, state)
-        self._resources.callback(self._recorder.close)
-        if reason := self._hear(news).stop_reason:
-            self._supervised(lambda: self._finish(reason))
-
-    def _start(self, state: State | None) -> News:
-        self._crew.start(self._setup, state)
-        return self._crew.news()
-
-    def _hire(self, config: Config) -> tuple[Crew, Config]:
-        return self._resources.enter_context(hire(config, self._interrupted))
-
-    def _interrupted(self) -> bool:
-        return self._interrupts.received is not None
-
-    def _supervised(self, action: Callable[[], object]) -> None:
-        if not self._finished:
-            with self._interrupts.deferred(), self._failing_cleanly():
-                try:
-                    action()
-                except LearnerLost as loss:
-                    self._restore_learner(loss)
-
-    def _advance(self) -> None:
-        if self._interrupted():
-            self._finish("interrupted")
-        elif reason := self._hear(self._crew.advance()).stop_reason:
-            if reason == "nonfinite":
-                raise TrainingError(
-                    "every recent gradient was NaN or infinite, so nothing is being learned. Look for a model "
-                    "that gives NaN, for huge observations or rewards that are not normalised, or lower lr."
-                )
-            self._finish(reason)
-        elif time.monotonic() >= self._checkpoint_due:
-            self._checkpoint()
-
-    def _hear(self, news: News) -> News:
-        if news.state is not None:
-            seconds = self.config.checkpoint_seconds
-            self._checkpoint_due = time.monotonic() + max(seconds - 2 * POLL_SECONDS, seconds / 2)
-        self._recorder.record(news)
-        if news.report is not None:
-            self._reports.append(news.report)
-        return news
-
-    def _checkpoint(self, last: bool = False) -> News:
-        return self._hear(self._crew.news(last))
-
-    def _finish(self, reason: str, error: str | None = None) -> None:
-        """Checkpoint before the envs close, which may be slow, and again with what was on its way."""
-        self._checkpoint()
-        self._crew.halt(reason, hurry=lambda: error is not None or self._interrupted())
-        if settled := self._checkpoint(last=True).stop_reason:
-            self._conclude(settled, error)
-
-    def _stop(self, reason: str) -> None:
-        if not self._finished:
-            with self._interrupts.deferred(), self._failing_cleanly():
-                try:
-                    self._finish(reason)
-                except LearnerLost:
-                    self._conclude(reason, _LEARNER_LOST)
-        self._reports.clear()
-
-    def _restore_learner(self, loss: LearnerLost) -> None:
-        while not self._interrupted():
-            state = Checkpoints(self.run_dir).load("last")
-            progressed = state.record["env_steps"] > self._restored_steps
-            self._learner_failures = 1 if progressed else self._learner_failures + 1
-            self._restored_steps = state.record["env_steps"]
-            if self._learner_failures > self.config.max_failures:
-                raise TrainingError(f"the learner was lost {self._learner_failures} time(s) in a row: {loss}.")
-            state.record["books"]["learner_restarts"] += 1
-            state.record["books"]["seconds_before_this_call"] = self._earlier_seconds
-            self._recorder.roll_back(state)
-            self._recorder.faults.add(f"restoring the learner from step {self._restored_steps}: {loss}")
-            try:
-                self._hear(self._start(state))
-                return
-            except LearnerLost as again:
-                loss = again
-        self._conclude("interrupted", _LEARNER_LOST)
+    def _stop(self, reason: str, catch_up: bool = True) -> None:
+        with self._guarded():
+            if catch_up:
+                self._driver.catch_up()
+            if not self._driver.finished:
+                self._driver.end(reason)
+            self._driver.reports.clear()
 
     @contextlib.contextmanager
-    def _failing_cleanly(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
+    def _guarded(self) -> Iterator[None]:
+        """A first signal waits for the end of the block. An error ends the run, and a second signal saves nothing."""
+        with self._interrupts.deferred():
             try:
-                if isinstance(error, Exception) and not self._finished:  # a second signal waits for nothing
-                    self._salvage(error)
+                self._free_in_thread = None
+                yield
+            except BaseException as error:
+                try:
+                    if isinstance(error, Exception) and not self._driver.finished:
+                        self._driver.end("failed", error)
+                finally:
+                    self._driver.close()
+                    self._driver.reports.clear()
+                raise
             finally:
-                self._release()
-                self._reports.clear()
-            raise
-
-    def _salvage(self, error: Exception) -> None:
-        if not isinstance(error, WriteError):  # after one, the files may not match the learner: save no more
-            with contextlib.suppress(TrainingError, LearnerLost):
-                self._finish("failed", str(error))
-                return
-        with contextlib.suppress(TrainingError, LearnerLost):
-            self._crew.halt("failed", hurry=lambda: True)
-        with contextlib.suppress(WriteError):
-            self._conclude("failed", str(error))
-
-    def _conclude(self, reason: str, error: str | None) -> None:
-        self._recorder.conclude(reason, error)
-        self._release()
-
-    def _release(self) -> None:
-        self._finished = True
-        self._resources.close()
+                self._free_in_thread = threading.get_ident()
+                if self._interrupts.received is not None and self._driver.finished:
+                    self._driver.reports.clear()
+                self._end_callbacks()
 
 
-def _retried(config: Config, action: Callable[[], T]) -> T:
-    """Before the first checkpoint there is nothing to restore, so a lost learner means only another try."""
-    for _ in range(config.max_failures):
-        with contextlib.suppress(LearnerLost):
-            return action()
-    try:
-        return action()
-    except LearnerLost as loss:
-        raise TrainingError(f"the learner was lost {config.max_failures + 1} time(s) in a row: {loss}.") from None
+@dataclass(frozen=True)
+class Result:
+    run_dir: Path
+    summary: dict[str, Any]
+
+
+def train(config: Config, callbacks: Iterable[Callback] = (), *, resume: bool = False) -> Result:
+    """Train until a stop is reached. Each callback gets every report, and stops the run by returning True.
+
+    With `resume`, a run that `config.run_dir` already holds is continued.
+    """
+    with Trainer(config, resume=resume, callbacks=callbacks) as trainer:
+        while not trainer.done:
+            trainer.step()
+    return Result(trainer.run_dir, trainer.summary)
+
+
+def resume(run_dir: RunDir, callbacks: Iterable[Callback] = (), **changes: Any) -> Result:
+    """Continue a run from its last whole checkpoint, with any settings that may change."""
+    return train(resume_config(run_dir, changes), callbacks, resume=True)
+
+
+def resume_config(run_dir: RunDir, changes: dict[str, Any]) -> Config:
+    return Config(**{"env": saved_settings(run_dir)["env"], **changes, "run_dir": run_dir})

@@ -4,6 +4,7 @@ import atexit
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,9 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
     AWS_EC2_METADATA_DISABLED="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_MODE="offline",
 )
 os.environ.pop("RAY_ADDRESS", None)
 
@@ -40,6 +44,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    yield
+    if "wandb" in sys.modules:
+        sys.modules["wandb"].teardown()  # its service is a process of its own, and remembers the folder
 
 
 @pytest.fixture
@@ -47,7 +54,7 @@ def shared_ray():
     """A user's own Ray, kept between tests. Its CPUs and its GPU are only logical ones."""
     import ray
 
-    from ray_a3c.runtime.session import without_idle_servers
+    from ray_a3c.runtime.cluster.ray_private import without_idle_servers
 
     if not ray.is_initialized():
         with without_idle_servers():

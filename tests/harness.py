@@ -1,24 +1,26 @@
 """Ways to run the product, and to read what it wrote, that tests share."""
 
+import contextlib
 import csv
 import os
 import subprocess
 import sys
 import time
+import types
 import uuid
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import psutil
-import pytest
 from safetensors.numpy import load_file
 
-from ray_a3c import Config, planning
-from ray_a3c.envs.contract import CallWatch
-from ray_a3c.models.blueprint import Blueprint
-from ray_a3c.rl.messages import Experience, Gradient, Receipt, Sender, Setup
-from ray_a3c.rl.worker import open_envs
+from ray_a3c import Config, resolve
+from ray_a3c.envs.contract import EnvCallTimer
+from ray_a3c.modes.a3c import A3C
+from ray_a3c.rl.devices import CPU
+from ray_a3c.rl.messages import Gradient, GradientInfo, Probe, RolloutStats, WorkerId
+from ray_a3c.rl.worker import Worker, open_envs
+from ray_a3c.runtime.serial import SerialRunner
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -35,17 +37,6 @@ PLAIN = {"normalize_observations": False, "normalize_rewards": False}
 PLAIN_SGD = {**PLAIN, "optimizer": "sgd", "max_grad_norm": None}
 
 
-def thorough(*values):
-    """A case that only `pytest -m thorough` runs."""
-    return pytest.param(*values, marks=pytest.mark.thorough)
-
-
-def every_mode(*values, quick):
-    """A case for each mode. Those not named in `quick` are thorough."""
-    modes = get_args(Config.model_fields["mode"].annotation)  # `MODES` would import Ray, which the GPU tests lack
-    return [pytest.param(mode, *values) if mode in quick else thorough(mode, *values) for mode in modes]
-
-
 def small(env="toy_envs:Fixed", **settings):
     """A run of a moment. What hand arithmetic depends on is set here, so that the presets are free to change."""
     defaults = {"workers": 0, "envs_per_worker": 4, "rollout_length": 8, "total_steps": 320, "report_steps": 100}
@@ -53,18 +44,61 @@ def small(env="toy_envs:Fixed", **settings):
 
 
 def parts(config):
-    """A setup and a worker's envs, made as the trainer makes them."""
-    config, source = planning.check_code(config)
-    envs = open_envs(config, source, Path("run"), Sender(0, 0), CallWatch())
-    config = planning.resolved(config, envs.spaces, Path("run"))
-    return Setup(config, source, Blueprint.of(config, envs.spaces), Path("run")), envs
+    """A run's spec and a worker's envs, made as the trainer makes them."""
+    config, source = resolve.check_code(config)
+    envs = open_envs(config, source, Path("run"), WorkerId(0, 0), EnvCallTimer())
+    return resolve.run_spec(config, source, Probe(envs.spaces, 1), Path("run"), None), envs
 
 
-def gradient(learner, value, sequence, samples=1, worker=0, incarnation=0, version=None, experience=None):
-    version = learner.books.version if version is None else version
-    receipt = Receipt(sequence, version, samples, experience or Experience(Sender(worker, incarnation)))
+def simulated(config):
+    """A serial runner that has played `config.workers` workers to the end of the run."""
+    spec, _ = parts(config)
+    with contextlib.closing(SerialRunner(spec.config)) as runner:
+        runner.start(spec, None)
+        runner.reports = []
+        while not (status := runner.poll(1, wait=True)).stop_reason:
+            runner.reports += status.reports
+        runner.stop(status.stop_reason, hurry=bool)
+    return runner
+
+
+def make_worker(spec, envs, device=CPU):
+    return Worker(spec, WorkerId(0, 0), envs, types.SimpleNamespace(should_stop=lambda: False), device)
+
+
+def pushes(worker, reply, count):
+    """A worker's first pushes, if every reply is this one."""
+    loop = A3C.run_worker(worker, reply)
+    return [loop.send(reply if index else None) for index in range(count)]
+
+
+def actor_pids(class_name):
+    """The processes of a kind of actor in the Ray that this process started."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [process.pid] * "".join(process.cmdline()).startswith(f"ray::{class_name}")
+    return found
+
+
+def in_the_learner(action):
+    """A model factory that also calls `action`, in the learner's process."""
+
+    def model(space, width=4):
+        import torch
+
+        if "".join(psutil.Process().cmdline()).startswith("ray::LearnerActor"):
+            action()
+        return torch.nn.Sequential(torch.nn.Linear(space.shape[0], width), torch.nn.Linear(width, width))
+
+    return model
+
+
+def gradient(learner, value, sequence, samples=1, worker=0, incarnation=0, version=None, rollout=None, **info):
+    version = learner.state.version if version is None else version
+    info = GradientInfo(sequence, version, samples, rollout or RolloutStats(WorkerId(worker, incarnation)), **info)
     values = np.full(learner.weights.values.shape, value, np.float32)
-    return Gradient(values, np.ones(len(learner.weights.slots), bool), (receipt,))
+    return Gradient(values, np.ones(len(learner.weights.slices), bool), (info,))
 
 
 def rows(run_dir, name="progress.csv"):
@@ -104,7 +138,7 @@ def wait_for(condition, seconds=90):
 
 
 def until(trainer, condition):
-    """The first report that meets `condition`. Between reports the workers rest, and leave new ones the cores."""
+    """The first report that meets `condition`. Between reports the workers pause, and leave new ones the cores."""
     return wait_for(lambda: condition(report := trainer.step()) and report)
 
 

@@ -6,7 +6,7 @@ from harness import Command, column, parts, small
 
 from ray_a3c import ConfigError, evaluate, make_env, train
 from ray_a3c.envs import atari
-from ray_a3c.rl import worker
+from ray_a3c.rl import sampler
 
 FRAMES = """
 import sys
@@ -63,13 +63,13 @@ class ThreeLives:
 
 
 def test_a_game_of_three_lives_is_one_episode_and_three_clipped_returns(monkeypatch):
-    batches, real = [], worker.Batch
+    batches, real = [], sampler.Batch
     monkeypatch.setattr(atari, "make_emulators", ThreeLives)
-    monkeypatch.setattr(worker, "Batch", lambda *arguments: batches.append(arguments) or real(*arguments))
+    monkeypatch.setattr(sampler, "Batch", lambda *arguments: batches.append(arguments) or real(*arguments))
     train(small("ALE/Breakout-v5", envs_per_worker=1, rollout_length=3, total_steps=6))
-    rollout, rewards, *_ = batches[0]
+    rollout, rewards, *_ = batches[1]  # the first only warms up the normaliser
     assert column("run", "return", "episodes.csv") == [21, 21]
-    assert rewards.ravel().tolist() == [1, 1, 1]
+    assert rewards.rewards.ravel().tolist() == [1, 1, 1]
     assert rollout.terminated.ravel().tolist() == [True, True, True]
     assert rollout.restarted.ravel().tolist() == [False, False, True]
 
@@ -108,7 +108,7 @@ def test_make_env_plays_as_training_did():
         action = random.integers(6, size=1)
         observation, reward, ended, _, _ = alone.step(action[0])
         step, score = envs.step([action]), score + reward
-    assert step.episodes[0].score == score > 5
+    assert step.episodes[0].return_ == score > 5
     with pytest.raises(ValueError, match="outside"):
         alone.step(99)
 

@@ -4,51 +4,50 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import small, thorough
+from harness import actor_pids, in_the_learner, small
 
 from ray_a3c import Trainer
 from ray_a3c.runs.faults import MAX_LOG_BYTES, FaultLog
-from ray_a3c.runtime.session import LOG_BYTES
+from ray_a3c.runtime.cluster.session import LOG_BYTES
 
 
-@pytest.mark.parametrize("through_ray", [False, thorough(True)])
+@pytest.mark.parametrize("through_ray", [False, True])
 def test_memory_and_the_object_store_stay_flat(through_ray, shared_ray):
     from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
-    def measure(trainer):
-        processes = [trainer._crew._hub.process, *(slot.process for slot in trainer._crew._slots)]
+    def measure():
         state = get_state_from_address(shared_ray.get_runtime_context().gcs_address)
-        memory = sum(psutil.Process(process.pid).memory_full_info().uss for process in processes)
-        return memory, get_memory_info_reply(state).store_stats
+        pids = actor_pids("LearnerActor") + actor_pids("WorkerActor")
+        assert len(pids) == 3
+        return sum(psutil.Process(pid).memory_full_info().uss for pid in pids), get_memory_info_reply(state).store_stats
 
-    def as_if_on_another_node(_):
-        from ray_a3c.runtime import hub
+    def as_if_on_another_node():
+        from ray_a3c.runtime.actors import learner
 
-        hub.accept = lambda *_: False
+        learner.accept = lambda *_: False
 
     settings = {"rollout_length": 1, "total_steps": 10**9, "report_steps": 4 * 80, "optimizer": "sgd"}
-    config = small(env_kwargs={"length": 1}, workers=2, model_kwargs={"width": 128}, **settings)  # over 100 KiB
-    with Trainer(config) as trainer:
-        if through_ray:
-            shared_ray.get(trainer._crew._hub.actor.__ray_call__.remote(as_if_on_another_node))
+    settings |= {"model": in_the_learner(as_if_on_another_node if through_ray else int), "model_kwargs": {"width": 180}}
+    with Trainer(small(env_kwargs={"length": 1}, workers=2, **settings)) as trainer:  # gradients of over 100 KiB
         trainer.step()
-        early, first = measure(trainer)
-        assert [trainer.step() for _ in range(9)][-1]["updates"] > 750
-        late, last = measure(trainer)
+        early, first = measure()
+        assert [trainer.step() for _ in range(14)][-1]["updates"] > 1100
+        late, last = measure()
     assert late < 1.05 * early
     assert (last.cumulative_created_objects - first.cumulative_created_objects > 1000) == through_ray
     assert last.num_local_objects < 300  # Ray frees them in batches
 
 
 def test_a_slow_learner_is_named_as_the_limit(shared_ray):
-    def slow_down(hub):
+    def slow_down():
         import time
 
-        step = hub.learner.optimizer.step
-        hub.learner.optimizer.step = lambda *arguments: (time.sleep(0.1), step(*arguments))
+        from ray_a3c.rl.optimizers import Optimizer
 
-    with Trainer(small(workers=2, total_steps=10**9, report_steps=320)) as trainer:
-        shared_ray.get(trainer._crew._hub.actor.__ray_call__.remote(slow_down))
+        step = Optimizer.step
+        Optimizer.step = lambda *arguments: (time.sleep(0.1), step(*arguments))
+
+    with Trainer(small(model=in_the_learner(slow_down), workers=2, total_steps=10**9, report_steps=320)) as trainer:
         report = [trainer.step() for _ in range(2)][-1]
     assert report["bottleneck"] == "learner"
     assert report["time_wait"] > 0.5

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import pty
 import subprocess
@@ -10,11 +11,14 @@ import pytest
 import torch
 import yaml
 from click.testing import CliRunner
-from harness import Command, assert_balanced, column, contents, rows, saved, small, wait_for
+from harness import Command, assert_balanced, checkpoints, column, contents, rows, saved, small, wait_for
 from toy_envs import notes
 
 from ray_a3c import Config, train
 from ray_a3c.cli import main
+from ray_a3c.cli.display import WarningHandler
+from ray_a3c.cli.results import print_ranking, strict_json
+from ray_a3c.tune.ranking import Trial, rank
 
 QUICK = ["--workers", "0", "--total-steps", "1e3", "--run-dir", "run"]
 
@@ -47,6 +51,8 @@ def invoke(*arguments):
         (["train", "--config", "missing.yaml"], "cannot read missing.yaml"),
         (["resume", "nothing"], "not a run folder"),
         (["evaluate", "nothing"], "not a run folder"),
+        (["evaluate", "nothing", "--baseline", "random", "--episodes", "1"], "needs 2 episodes"),
+        (["compare", "nothing"], "not a run folder"),
         pytest.param(
             ["train", "CartPole-v1", "--device", "cuda"],
             "no GPU",
@@ -111,6 +117,61 @@ def test_evaluate_prints_exactly_one_object_even_if_the_env_prints():
     assert (result["returns"], result["return_mean"]) == ([3, 3, 3, 3], 3)
 
 
+def test_evaluate_compares_with_a_baseline_on_a_varied_env():
+    Path("shop.py").write_text(
+        "from toy_envs import Fixed\n"
+        "class Shop(Fixed):\n"
+        "    def step(self, action):\n"
+        "        observation, reward, *ends, _ = super().step(action)\n"
+        "        return observation, reward * action, *ends, {'stock': {'fill': 0.996 * action}}\n"
+        "def never(observation, mask): return 0\n"
+        "def always(observation, mask): return 1\n"
+    )
+    train(small("shop:Shop"))
+    arguments = ["evaluate", checkpoints("run")[-1], "--policy", "shop:always", "--baseline", "shop:never"]
+    arguments += ["--env-kwargs", '{"reward": 2}']
+    assert [line.split() for line in invoke(*arguments).stdout.splitlines()[-2:]] == [
+        ["return", "6.00", "0.00", "6.00", "6.00", "to", "6.00"],
+        ["info/stock/fill", "0.996", "0", "0.996", "0.996", "to", "0.996"],
+    ]
+    record = json.loads(invoke(*arguments, "--json").stdout)
+    assert (record["difference"], record["baseline"]["return_mean"]) == ({"mean": 6, "low": 6, "high": 6}, 0)
+    assert record["info_differences"]["stock/fill"]["mean"] == pytest.approx(0.996)
+    assert "The checkpoint is that of 320 steps.\nMean info/stock/fill: " in invoke("evaluate", "run").stdout
+
+
+def test_export_takes_a_checkpoint_file_and_extra_outputs():
+    import onnx
+
+    train(small())
+    extras = ["--extra-output", "value", "--extra-output", "log_prob"]
+    assert invoke("export", checkpoints("run")[-1], "--onnx", "policy.onnx", *extras).exit_code == 0
+    assert [output.name for output in onnx.load("policy.onnx").graph.output] == ["action", "value", "log_prob"]
+
+
+@pytest.mark.parametrize(
+    ("reward", "shown"), [(1e-11, "1e-11"), (-0.004, "-0.004"), (0.0, "0.00"), (1234.5, "1,234.50")]
+)
+def test_a_small_return_is_not_shown_as_zero(reward, shown):
+    kwargs = json.dumps({"length": 1, "reward": reward})
+    assert f"mean return of {shown}." in invoke("train", "toy_envs:Fixed", "--env-kwargs", kwargs, *QUICK).stdout
+    assert f"Mean return {shown} +/-" in invoke("evaluate", "run", "--episodes", "1").stdout
+
+
+def test_json_has_null_for_numbers_that_it_cannot_hold():
+    assert strict_json({"a": [float("inf"), -float("inf"), float("nan"), 1e-11, "NaN"]}) == (
+        '{"a": [null, null, null, 1e-11, "NaN"]}'
+    )
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "CartPole-v1", *QUICK]])
+def test_a_full_disk_under_stdout_gets_a_message(arguments):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([sys.executable, "-m", "ray_a3c", *arguments], stdout=full, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (1, b"error: cannot write the output: No space left on device.\n")
+
+
 def test_tensorboard_and_callbacks_get_the_rows_of_the_csv():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -119,6 +180,16 @@ def test_tensorboard_and_callbacks_get_the_rows_of_the_csv():
     assert [{key: "" if value is None else str(value) for key, value in row.items()} for row in reports] == rows("run")
     events = EventAccumulator("run").Reload().Scalars("return_mean")
     assert [(event.step, event.value) for event in events] == [(steps, 3) for steps in column("run", "env_steps")]
+
+
+def test_warnings_and_the_ranking_keep_the_users_text_whole_and_plain(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    text = "[bold]:smile:[/x] " + "long " * 40 + "end"
+    WarningHandler().handle(logging.makeLogRecord({"msg": text}))
+    print_ranking(rank([Trial({"env": text}, Path(), 1000, 2.0, False)]))
+    out, err = capsys.readouterr()
+    assert err == f"warning: {text}\n"
+    assert out == f"rank  return  steps  seeds  {'env'.rjust(len(text))}\n   1    2.00  1,000      1  {text}\n"
 
 
 def test_a_terminal_gets_a_live_display():

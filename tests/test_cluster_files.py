@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 from importlib.metadata import requires
@@ -15,11 +17,60 @@ from harness import ROOT, column, rows, wait_for
 from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from ray_a3c.runtime.reaper import reaper
+from ray_a3c.runtime.cluster.process_trees import reaper
 
 
 def load(name):
     return yaml.safe_load((ROOT / name).read_text())
+
+
+def stand_in(path, body):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(f"#!/usr/bin/env bash\n{body}\n")
+    Path(path).chmod(0o755)
+
+
+def run_script(path, *arguments, **variables):
+    variables = {**os.environ, "PATH": f"{Path.cwd()}/bin{os.pathsep}{os.environ['PATH']}", **variables}
+    return subprocess.run(["bash", path, *arguments], env=variables, capture_output=True, text=True, timeout=60)
+
+
+def test_run_refuses_an_old_python_before_it_makes_a_venv():
+    shutil.copy(ROOT / "run", "run")
+    stand_in("bin/python3", '[ "$1" = --version ] && echo Python 3.9.2')
+    result = run_script("run", "ray-a3c", PYTHON="")
+    assert (result.returncode, Path(".venv").exists()) == (2, False)
+    assert "needs Python 3.11 or newer, and python3 is Python 3.9.2" in result.stderr
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_only_a_node_with_no_gpu_gets_the_cpu_build_of_torch(has_gpu):
+    stand_in("bin/nvidia-smi", str(has_gpu).lower())
+    stand_in("ray_a3c_env/bin/pip", 'echo "$@"')
+    result = run_script(ROOT / "cluster-setup.sh", HOME=os.getcwd())
+    (torch,) = [line for line in result.stdout.splitlines() if "torch==" in line]
+    assert torch.endswith("/whl/cpu") != has_gpu
+
+
+def test_the_slurm_script_gives_each_node_the_heads_real_address_and_only_the_jobs_resources():
+    stand_in("bin/scontrol", "echo first; echo second")
+    stand_in(
+        "bin/srun",
+        'echo "$@" >> srun.log; while [[ $1 == --* ]]; do shift; done; ON=second SLURM_GPUS_ON_NODE=1 exec "$@"',
+    )
+    stand_in("bin/ray", 'echo "$@" >> ray.log; [[ $* != *--head* ]] || exec sleep 50')
+    stand_in("bin/ray-a3c", "until [ $(wc -l < ray.log) = 2 ]; do sleep 0.1; done")
+    look_up = '[ "$ON" = second ] && echo localhost || echo 127.0.1.1'
+    stand_in("bin/python", f'case $* in *gethostbyname*) {look_up};; "- "*) ;; *) exec {sys.executable} "$@";; esac')
+    with socket.create_server(("localhost", 0)) as head:
+        port = head.getsockname()[1]
+        Path("job").write_text((ROOT / "cluster.sbatch").read_text().replace("20000 +", f"{port} +"))
+        result = run_script("job", SLURM_JOB_ID="0", SLURM_JOB_NODELIST="both", SLURM_CPUS_PER_TASK="4")
+    assert result.returncode == 0, result.stderr
+    head, other = sorted(Path("ray.log").read_text().splitlines())
+    assert head.startswith("start --block --num-cpus=4 --num-gpus=0 --head --node-ip-address=localhost")
+    assert other == f"start --block --num-cpus=4 --num-gpus=1 --address=localhost:{port}"
+    assert Path("srun.log").read_text().count("--cpus-per-task=4") == 2
 
 
 @pytest.mark.parametrize("name", ["cluster.yaml", "cluster-local.yaml"])
@@ -78,16 +129,13 @@ def test_aws_bootstrap_and_node_creation_with_only_the_region_changed(mock_aws):
     assert {node.state["Name"] for node in boto3.resource("ec2", "eu-west-1").instances.all()} == {"terminated"}
 
 
-@pytest.mark.thorough
 def test_the_slurm_script_checkpoints_requeues_and_goes_on(tmp_path):
     stand_ins = {
         "scontrol": 'if [ "$1" = show ]; then echo localhost; else echo "$@" > requeued; fi',
         "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
     }
-    Path("bin").mkdir()
     for name, body in stand_ins.items():
-        Path("bin", name).write_text(f"#!/usr/bin/env bash\n{body}\n")
-        Path("bin", name).chmod(0o755)
+        stand_in(f"bin/{name}", body)
     job = 7531
     path = os.pathsep.join([str(tmp_path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     slurm = {"PATH": path, "SLURM_JOB_ID": str(job), "SLURM_JOB_NODELIST": "localhost", "SLURM_CPUS_PER_TASK": "1"}

@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ray_a3c import Config, ConfigError, make_env, train
-from ray_a3c.config_files import config_text, read_settings
-from ray_a3c.documents import parse
+from ray_a3c.config.files import config_text, read_settings
 
 CLEAN = "env: CartPole-v1\nmode: a2c\nlr: 0.0001\ntotal_steps: 10000000\nclip_rewards: true\nenv_kwargs:\n  a: 0.001\n"
 MEANT = Config(env="CartPole-v1", mode="a2c", lr=1e-4, total_steps=10**7, clip_rewards=True, env_kwargs={"a": 1e-3})
@@ -24,10 +23,9 @@ def read(content):
 @pytest.mark.parametrize(
     "content",
     [
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32")),
-        ("# café\n" + CLEAN).encode("cp1252"),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", " \t\n", "\n\n")),
-        CLEAN.replace(" ", "\u00a0"),
         CLEAN.replace("total_steps", "Total-Steps").replace("a2c", "A2C").replace("true", "YES").replace("lr", "LR"),
         *(CLEAN.replace("10000000", number) for number in ("1e7", "1.0E+7", "10_000_000", "'1e7'", "010000000")),
         CLEAN.replace("0.0001", "1e-4").replace("0.001", "1E-3"),
@@ -62,7 +60,16 @@ DEEP_ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in r
         (CLEAN + "\tseed: 1", "line 8: YAML allows no tab"),
         (CLEAN + "seed: !!python/object/apply:os.getpid []", "is not allowed"),
         (CLEAN + "---\nseed: 1", "expected a single document"),
-        ((CLEAN + "run_dir: café").encode("cp1252"), "line 8: the text is not UTF-8"),
+        (
+            (CLEAN + "run_dir: café").encode("cp1252"),
+            "run.yaml, line 8: 0xe9 is not text. Save the file as plain UTF-8",
+        ),
+        (("# café\n" + CLEAN).encode("cp1252"), "line 1: 0xe9 is not text"),
+        *((CLEAN.encode(encoding), "line 1: 0x00 is not text") for encoding in ("utf-16-be", "utf-16-le", "utf-32")),
+        ("# " + "é" * 50 + "\n" + CLEAN + "\x1a", "line 9: 0x1a is not text"),
+        (CLEAN.replace(" ", "\u00a0"), "line 1: YAML allows no no-break space"),
+        (CLEAN + "\u00a0\u00a0b: 1", "line 8: YAML allows no no-break space"),
+        (CLEAN + "  b: 1\u00a0", "line 8: YAML allows no no-break space"),
         (b"\x00\x01\x02\x03", "run.yaml"),
         (f"```yaml\n{CLEAN}```", "line 1: remove the ``` lines"),
         ('{\n  // mine\n  "env": "a"\n}', "line 2: a comment starts with #"),
@@ -87,10 +94,14 @@ def test_a_folders_name_stays_text(name):
     assert read(f"{CLEAN}run_dir: {name}").run_dir == name
 
 
+def test_json_escapes_are_characters():
+    assert read(json.dumps({"env": "E", "env_kwargs": {"😀": "é😀"}})).env_kwargs == {"😀": "é😀"}
+
+
 @given(st.text() | st.from_regex(r"[-+]?[0-9_.eE]{1,5}|n[uo][ln][le]|N[oO]|on|~", fullmatch=True), st.floats(0, 1))
 def test_saved_settings_read_back_as_they_were(text, number):
     config = Config(env="E", env_kwargs={text: [text, number], "map": {1: None}}, gamma=number)
-    assert Config(**parse(config_text(config), "text")) == config
+    assert read(config_text(config)) == config
 
 
 def test_arguments_that_a_file_cannot_hold_must_be_passed_again():

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
-from harness import PLAIN, column, parts, small
+from harness import PLAIN, column, make_worker, parts, pushes, small
 from toy_envs import FIXED_IDS, notes
 
 from ray_a3c import train
 from ray_a3c.envs.loop import LoopEnvs
 from ray_a3c.envs.native import AtariEnvs, NativeEnvs
 from ray_a3c.rl.learner import Learner
-from ray_a3c.rl.messages import Sender
-from ray_a3c.rl.worker import Worker
 
 
 @pytest.mark.parametrize("env", FIXED_IDS)
@@ -20,12 +18,12 @@ def test_every_episode_of_three_steps_has_length_and_return_three(env):
 
 @pytest.mark.parametrize("env", FIXED_IDS)
 def test_the_step_from_final_to_first_observation_is_never_trained_on(env):
-    setup, envs = parts(small(env, rollout_length=12, **PLAIN))
-    worker = Worker(setup, Sender(0, 0), envs)
-    rollout = worker._collector.collect(12, lambda steps: False)
+    spec, envs = parts(small(env, rollout_length=12, **PLAIN))
+    worker = make_worker(spec, envs)
+    rollout = worker.collect().rollout
     assert set(rollout.observations[0][rollout.valid].ravel()) == {0, 1, 2}
-    (receipt,) = worker.work(Learner(setup).reply()).receipts
-    assert receipt.samples == receipt.experience.steps == (36 if "NextStep" in env else 48)
+    (info,) = pushes(worker, Learner(spec).reply(), 1)[0].infos
+    assert info.samples == info.rollout.steps == (36 if "NextStep" in env else 48)
 
 
 @pytest.mark.parametrize(
@@ -56,9 +54,8 @@ def test_neighbouring_seeds_share_no_env_seed(tmp_path):
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_a_gradient_is_never_an_alias_of_the_next(env):
-    setup, envs = parts(small(env, epochs=2, **PLAIN))
-    worker, reply = Worker(setup, Sender(0, 0), envs), Learner(setup).reply()
-    first, second = worker.work(reply), worker.work(reply)
+    spec, envs = parts(small(env, epochs=2, **PLAIN))
+    first, second = pushes(make_worker(spec, envs), Learner(spec).reply(), 2)
     assert not np.shares_memory(first.values, second.values)
     np.testing.assert_array_equal(first.values, second.values)  # the same weights and rollout; nothing piles up
-    assert (first.receipts[0].experience.steps > 0, second.receipts[0].experience.steps) == (True, 0)
+    assert (first.infos[0].rollout.steps > 0, second.infos[0].rollout.steps) == (True, 0)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Command, assert_balanced, column, every_mode, is_gone, saved, small, thorough, until, wait_for
+from harness import Command, actor_pids, assert_balanced, column, is_gone, saved, small, until, wait_for
 from toy_envs import Faulty, notes, register_with_every_adapter
 
 from ray_a3c import ConfigError, Trainer, TrainingError, train
-from ray_a3c.runtime import cluster
+from ray_a3c.modes import MODES
+from ray_a3c.runtime.cluster import placement as cluster
 
 FAULTY_IDS = register_with_every_adapter("Faulty", Faulty)
 
@@ -84,7 +85,7 @@ def test_a_step_that_always_raises_ends_the_run_with_a_checkpoint_and_closed_env
     assert len(notes(tmp_path, "built")) == len(notes(tmp_path, "closed"))
 
 
-@pytest.mark.parametrize("mode", ["a3c", thorough("a2c")])
+@pytest.mark.parametrize("mode", ["a3c", "a2c"])
 def test_a_worker_that_dies_is_replaced_and_its_children_go_with_it(mode, shared_ray, tmp_path):
     settings = {"mode": mode, "workers": 2, "total_steps": 10**9, "epochs": 2, "max_failures": 1}
     with Trainer(faulty(tmp_path, "exit", settings, at=100, culprit=4)) as trainer:
@@ -102,7 +103,7 @@ def test_a_worker_that_dies_is_replaced_and_its_children_go_with_it(mode, shared
 @pytest.mark.parametrize(
     ("mode", "fault", "message"),
     [
-        *every_mode("hang", "env 4's reset did not return within 1 s", quick=("a3c", "allreduce")),
+        *((mode, "hang", "env 4's reset did not return within 1 s") for mode in MODES),
         ("a2c", "freeze", "no sign"),
     ],
 )
@@ -128,13 +129,13 @@ def test_a_slow_env_is_no_failure(shared_ray, tmp_path):
     assert (summary["env_steps"], summary["worker_restarts"]) == (16, 0)
 
 
-@pytest.mark.parametrize("mode", ["a3c", thorough("allreduce")])
+@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
 def test_a_killed_learner_is_restored_from_the_last_checkpoint(mode, shared_ray):
     with Trainer(small(mode=mode, workers=2, total_steps=10**9, checkpoint_seconds=0.3)) as trainer:
         until(trainer, lambda _: trainer.summary["env_steps"] > 0)
         saved_steps = trainer.summary["env_steps"]
-        os.kill(trainer._crew._hub.process.pid, signal.SIGKILL)
-        assert saved_steps < trainer.step()["env_steps"] <= saved_steps + 200
+        os.kill(*actor_pids("LearnerActor"), signal.SIGKILL)
+        assert until(trainer, lambda report: report["env_steps"] > saved_steps)["env_steps"] <= saved_steps + 200
         trainer.step()
     steps = column("run", "env_steps")
     assert steps == sorted(set(steps))
@@ -143,7 +144,7 @@ def test_a_killed_learner_is_restored_from_the_last_checkpoint(mode, shared_ray)
     assert_balanced(trainer.summary["ledger"], faults=True)
 
 
-@pytest.mark.parametrize("mode", ["a3c", thorough("allreduce")])
+@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
 def test_gradients_that_are_never_finite_end_the_run(mode, shared_ray):
     with pytest.raises(TrainingError, match="NaN or infinite"):
         train(small(model="toy_models:NotANumber", mode=mode, workers=1, total_steps=10**9))
@@ -158,7 +159,7 @@ def test_more_workers_than_the_cluster_holds_are_refused(shared_ray):
 
 
 def test_the_wait_for_a_busy_cluster_ends(shared_ray, monkeypatch):
-    monkeypatch.setattr(cluster, "FIXED_PATIENCE", 4)
+    monkeypatch.setattr(cluster, "FIXED_TIMEOUT", 4)
     wait_for(lambda: shared_ray.available_resources().get("CPU") == 6)
     group = shared_ray.util.placement_group([{"CPU": 6}])
     assert group.wait(30)

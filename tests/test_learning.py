@@ -3,33 +3,35 @@
 import numpy as np
 import pytest
 import torch
-from harness import PLAIN_SGD, Command, assert_balanced, column, gradient, parts, saved, small
-from toy_envs import notes
+from harness import PLAIN_SGD, Command, assert_balanced, column, gradient, in_the_learner, parts, saved, small
+from toy_envs import note, notes
 
 from ray_a3c import Config, ConfigError, Trainer, evaluate, load_policy, train
-from ray_a3c.modes.a3c import A3C
+from ray_a3c.modes import MODES
 from ray_a3c.rl.learner import Learner
-from ray_a3c.runtime.processes import Home
+from ray_a3c.rl.messages import Versions, WorkerId
+from ray_a3c.runtime.actors.learner import LearnerActor
+from ray_a3c.runtime.cluster.processes import DriverPaths
 
 
 def test_four_workers_all_ones_gradients_are_each_applied_once(shared_ray):
     ray = shared_ray
-    setup, _ = parts(small(**PLAIN_SGD, lr=0.01, workers=4))
-    hub, learner = ray.remote(A3C).remote(), Learner(setup)
-    ray.get(hub.settle.remote(Home.here()))
-    ray.get(hub.start.remote(setup, None))
-    senders = ray.get(hub.enrol.remote([(worker, -1) for worker in range(4)]))
-    ray.get(hub.advance.remote())
+    spec, _ = parts(small(**PLAIN_SGD, lr=0.01, workers=4))
+    actor, learner = ray.remote(LearnerActor).remote(), Learner(spec)
+    ray.get(actor.attach.remote(DriverPaths.here()))
+    ray.get(actor.start.remote(spec, None))
+    workers = ray.get(actor.add_workers.remote([WorkerId(index, -1) for index in range(4)]))
+    ray.get(actor.poll.remote(1, False))
 
     @ray.remote
     def send(pushes):
         for push in pushes:
-            ray.get(hub.push.remote(push, -1))
+            ray.get(actor.push.remote(push, Versions()))
 
     batches = [[gradient(learner, 1, count, worker=worker) for count in range(1, 101)] for worker in range(4)]
     ray.get([send.remote(pushes) for pushes in batches])
-    moved = learner.reply().weights - ray.get(hub.join.remote(senders[0])).weights
-    ledger = ray.get(hub.news.remote(False)).state.record["books"]["ledger"]["counts"]
+    moved = learner.reply().weights - ray.get(actor.join.remote(workers[0], Versions())).weights
+    ledger = ray.get(actor.checkpoint.remote(False)).checkpoint.record["books"]["ledger"]["counts"]
     np.testing.assert_allclose(moved, 4.0, atol=1e-4)
     assert ledger["sent"] == ledger["received"] == ledger["applied"] == 400
 
@@ -63,6 +65,7 @@ def witnessed_config(folder):
     """One round of two workers, whose envs write down every step."""
     kwargs = {"folder": folder, "steps": True, "ending": "truncated"}
     settings = {"lr": 0.1, "gamma": 0.99, "gae_lambda": 0.9, "entropy_coef": 0.3, "normalize_advantages": False}
+    settings["recipe"] = 1  # its random value head gives every layer a gradient in the first update
     return small("toy_envs:Witness", env_kwargs=kwargs, workers=2, total_steps=64, **settings, **PLAIN_SGD)
 
 
@@ -88,15 +91,20 @@ def test_a2c_gives_the_same_weights_for_the_same_seed(shared_ray):
     assert len(set(returns)) == len(returns) > 100  # no worker repeats another
 
 
-@pytest.mark.parametrize("mode", ["a3c", "a2c"])
+@pytest.mark.parametrize("mode", MODES)
 def test_cartpole_is_solved(mode, shared_ray):
     result = train(Config(env="CartPole-v1", mode=mode, workers=2, stop_return=475))
     assert result.summary["stop_reason"] == "stop_return"
     assert result.summary["return_mean"] == np.mean(column(result.run_dir, "return", "episodes.csv")[-100:]) >= 475
     assert_balanced(result.summary["ledger"])
-    assert (max(column(result.run_dir, "staleness_mean")) > 0) == (mode == "a3c")
-    # Random play scores 22. The last weights are newer than the 100 episodes, and now and then much worse.
-    assert evaluate(result.run_dir, 5).return_mean > 50
+    assert (max(column(result.run_dir, "staleness_mean")) > 0) != MODES[mode].in_rounds
+    assert evaluate(result.run_dir, 20).return_mean > 450
+
+
+def test_a_convolutional_net_learns_where_a_dot_is():
+    train(Config(env="toy_envs:Dot", workers=0, rollout_length=8, total_steps=6000, run_dir="run"))
+    assert saved("run")["encoder.images.0.convolutions.0.weight"].shape == (16, 1, 3, 3)
+    assert evaluate("run", 100, greedy=True).return_mean >= 0.95  # guessing scores 0.25
 
 
 def test_continuous_control_learns():
@@ -135,11 +143,12 @@ def test_the_normaliser_counts_every_observation_and_travels_with_the_policy(sha
     np.testing.assert_equal(saved("run", "statistics/observation.0/"), statistics)
 
 
-def test_the_learner_takes_the_gpu_and_workers_do_not(shared_ray):
-    with Trainer(small(workers=1)) as trainer:
+def test_the_learner_takes_the_gpu_and_workers_do_not(shared_ray, tmp_path):
+    model = in_the_learner(lambda: note(tmp_path, event="learner", gpus=len(shared_ray.get_gpu_ids())))
+    with Trainer(small(workers=1, model=model, total_steps=10**9)) as trainer:
         trainer.step()
         assert shared_ray.available_resources().get("GPU", 0) == 0
-        assert shared_ray.get(trainer._crew._hub.actor.__ray_call__.remote(lambda _: shared_ray.get_gpu_ids())) != []
+    assert [entry["gpus"] for entry in notes(tmp_path)] == [1]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -147,12 +156,3 @@ def test_cuda_is_refused_where_rays_gpu_is_not_torchs(shared_ray, tmp_path):
     with pytest.raises(ConfigError, match="no GPU"):
         train(small(workers=1, device="cuda"))
     assert not (tmp_path / "run").exists()
-
-
-def test_between_steps_the_learner_is_as_the_report_says(shared_ray):
-    with Trainer(small(workers=2, total_steps=10**9)) as trainer:
-        report = [trainer.step() for _ in range(3)][-1]
-        evaluate("run", 200)  # time passes
-        assert trainer._crew.news().state.record["env_steps"] == report["env_steps"]
-    assert trainer.summary["stop_reason"] == "closed"
-    assert_balanced(trainer.summary["ledger"])

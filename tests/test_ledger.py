@@ -6,27 +6,28 @@ from harness import COLUMNS, PLAIN_SGD, gradient, parts, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ray_a3c.config import default_gradients_per_update
+from ray_a3c.config.settings import default_gradients_per_update
 from ray_a3c.envs.contract import Episode
 from ray_a3c.models.moments import Moments
+from ray_a3c.modes.a3c import A3C
 from ray_a3c.rl.learner import Learner
 from ray_a3c.rl.ledger import Ledger
-from ray_a3c.rl.messages import Experience, Sender
+from ray_a3c.rl.messages import Gradient, GradientInfo, RolloutStats, WorkerId
 
 
 def sgd_learner(**changes):
-    setup, _ = parts(small(**PLAIN_SGD, lr=1, **changes))
-    learner = Learner(setup)
+    spec, _ = parts(small(**PLAIN_SGD, lr=1, **changes))
+    learner = Learner(spec)
     learner.weights.values.zero_()
-    return learner, setup
+    return learner, spec
 
 
 def test_gradients_are_averaged_by_their_samples_and_nan_is_left_out():
     learner, _ = sgd_learner(gradients_per_update=2)
     for sequence, (value, samples) in enumerate([(1, 10), (np.nan, 10), (5, 30)], start=1):
-        learner.apply_asynchronously(gradient(learner, value, sequence, samples))
+        A3C(learner).on_push(gradient(learner, value, sequence, samples))
     np.testing.assert_array_equal(learner.reply().weights, -4.0)
-    assert (learner.books.ledger["applied"], learner.books.ledger["nonfinite"], learner.books.version) == (2, 1, 1)
+    assert (learner.ledger["applied"], learner.ledger["nonfinite"], learner.state.version) == (2, 1, 1)
 
 
 def test_an_episode_counts_once_whatever_becomes_of_its_gradient():
@@ -34,14 +35,14 @@ def test_an_episode_counts_once_whatever_becomes_of_its_gradient():
 
     def with_episode(score):
         moments = {"return": Moments(5, np.array(score), np.array(0.0))}
-        return Experience(Sender(0, 0), 5, [(5, Episode(score, 5, {}))], moments)
+        return RolloutStats(WorkerId(0, 0), 5, [(5, Episode(score, 5, {}))], moments)
 
-    twice = gradient(learner, 1, 1, experience=with_episode(10.0))
-    stale = gradient(learner, 1, 2, experience=with_episode(20.0))
+    twice = gradient(learner, 1, 1, rollout=with_episode(10.0))
+    stale = gradient(learner, 1, 2, rollout=with_episode(20.0))
     for push in (twice, twice, stale):
-        learner.apply_asynchronously(push)
-    books = learner.books
-    assert books.ledger.counts() == {
+        A3C(learner).on_push(push)
+    state = learner.state
+    assert learner.ledger.counts() == {
         **dict.fromkeys(COLUMNS, 0),
         "sent": 2,
         "received": 3,
@@ -49,14 +50,14 @@ def test_an_episode_counts_once_whatever_becomes_of_its_gradient():
         "stale": 1,
         "duplicate": 1,
     }
-    assert (books.episodes, books.env_steps, books.return_mean) == (2, 10, 15)
-    assert (books.statistics["return"].count, books.statistics["return"].mean) == (10, 15)
+    assert (state.episodes, state.env_steps, state.return_mean) == (2, 10, 15)
+    assert (state.statistics["return"].count, state.statistics["return"].mean) == (10, 15)
 
 
 def test_a_reply_is_a_value_that_later_updates_leave_alone():
     learner, _ = sgd_learner()
     before = learner.reply()
-    learner.apply_asynchronously(gradient(learner, 1, 1))
+    A3C(learner).on_push(gradient(learner, 1, 1))
     assert not before.weights.any()
 
 
@@ -74,14 +75,14 @@ DELIVERY = st.tuples(
 @settings(max_examples=100)
 @given(deliveries=st.lists(DELIVERY, min_size=5, max_size=40), per_update=st.integers(1, 3))
 def test_any_order_of_gradients_balances_and_equals_a_replay(deliveries, per_update):
-    learner, setup = sgd_learner(gradients_per_update=per_update, max_staleness=2)
+    learner, spec = sgd_learner(gradients_per_update=per_update, max_staleness=2)
     weight, version, pending, seen, counts, steps = 0.0, 0, [], set(), Counter(), 0
     for worker, incarnation, sequence, value, samples, staleness, restore in deliveries:
         if restore:
-            learner = Learner(setup, learner.state())
-        experience = Experience(Sender(worker, incarnation), samples)
-        learner.apply_asynchronously(
-            gradient(learner, value, sequence, samples, worker, incarnation, version - staleness, experience)
+            learner = Learner(spec, learner.checkpoint())
+        rollout = RolloutStats(WorkerId(worker, incarnation), samples)
+        A3C(learner).on_push(
+            gradient(learner, value, sequence, samples, worker, incarnation, version - staleness, rollout)
         )
 
         if (worker, incarnation, sequence) in seen:
@@ -100,26 +101,32 @@ def test_any_order_of_gradients_balances_and_equals_a_replay(deliveries, per_upd
             counts["applied"], version, pending = counts["applied"] + per_update, version + 1, []
         counts["pending"] = len(pending)
 
-        ledger = learner.books.ledger
+        ledger = learner.ledger
         assert [ledger[name] for name in COLUMNS] == [counts[name] for name in COLUMNS]
         assert ledger["received"] == counts.total()
-        assert (learner.books.version, learner.books.env_steps) == (version, steps)
+        assert (learner.state.version, learner.state.env_steps) == (version, steps)
         np.testing.assert_allclose(learner.reply().weights, weight, atol=1e-4)
+
+
+def enter(ledger, worker, sequence):
+    """Whether the ledger takes this gradient for a new one."""
+    info = GradientInfo(sequence, 0, 1, RolloutStats(worker))
+    return ledger.enter(Gradient(np.zeros(1), np.ones(1, bool), (info,)), oldest_version=0) == ("pending", [info])
 
 
 def test_gradients_lost_on_the_way_show_as_sent_but_not_received():
     ledger = Ledger()
-    ledger.receive(Sender(0, 0), 1)
-    ledger.note_sent(Sender(0, 0), 3)
+    enter(ledger, WorkerId(0, 0), 1)
+    ledger.note_sent(WorkerId(0, 0), 3)
     assert (ledger["sent"], ledger["received"]) == (3, 1)
 
 
 def test_the_ledger_does_not_grow_with_restarts_and_still_refuses_an_old_repeat():
     ledger = Ledger()
     for _ in range(500):
-        assert ledger.receive(ledger.new_sender(0), 1)
+        assert enter(ledger, ledger.next_id(WorkerId(0, -1)), 1)
     assert len(ledger.to_json()["accounts"]) <= 8
-    assert not ledger.receive(Sender(0, 3), 1)
+    assert not enter(ledger, WorkerId(0, 3), 1)
 
 
 @pytest.mark.parametrize(("workers", "count"), [(0, 1), (2, 1), (5, 1), (16, 4), (64, 16)])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,25 +14,28 @@ import ray
 from harness import (
     PLAIN_SGD,
     Command,
+    actor_pids,
     assert_balanced,
     column,
     gradient,
+    is_gone,
     parts,
     saved,
+    simulated,
     small,
-    thorough,
     until,
-    wait_for,
 )
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 from ray.cluster_utils import Cluster
 from toy_envs import notes
 
 from ray_a3c import ConfigError, Trainer, train
+from ray_a3c.modes.a3c import A3C
 from ray_a3c.rl.learner import Learner
-from ray_a3c.rl.messages import average
-from ray_a3c.runtime.reaper import reaper
-from ray_a3c.runtime.session import without_idle_servers
+from ray_a3c.rl.messages import Gradient
+from ray_a3c.runtime.cluster.process_trees import reaper
+from ray_a3c.runtime.cluster.ray_private import without_idle_servers
+from ray_a3c.runtime.transport import aggregators
 
 SPOT = {"ray.io/market-type": "spot"}
 MY_ENV = """
@@ -57,7 +61,7 @@ def cluster(no_ray):
     made.shutdown()
 
 
-@pytest.mark.parametrize("mode", ["a3c", thorough("allreduce")])
+@pytest.mark.parametrize("mode", ["a3c", "allreduce"])
 def test_a_run_outlives_a_lost_node_and_grows_again(mode, cluster, tmp_path, caplog):
     Path("data").mkdir()
     Path("data/reward.txt").write_text("2")
@@ -67,13 +71,15 @@ def test_a_run_outlives_a_lost_node_and_grows_again(mode, cluster, tmp_path, cap
     settings = {"workers": 4, "max_failures": 0, "total_steps": 10**9, "address": cluster.address, "mode": mode}
     with Trainer(small(f"env_of_{mode}:make", env_kwargs={"folder": tmp_path}, **settings)) as trainer:
         until(trainer, lambda _: len(set(column("run", "worker", "episodes.csv"))) == 4)
-        assert trainer._crew._hub.process.node_id == cluster.head_node.node_id  # though the GPU is elsewhere
+        actors = ray._private.state.actors().values()
+        (learner,) = [actor for actor in actors if actor["ActorClassName"] == "LearnerActor"]
+        assert learner["Address"]["NodeID"] == cluster.head_node.node_id  # though the GPU is elsewhere
         cluster.remove_node(doomed, allow_graceful=False)
         until(trainer, lambda report: report["workers"] == 2)
         trainer.step()
         if mode == "a3c":  # a node that is lost before the workers placed on it have said where they are
             brief = cluster.add_node(num_cpus=2, labels=SPOT)
-            wait_for(lambda: not ray._private.state.available_resources_per_node()[brief.node_id].get("CPU"))
+            until(trainer, lambda _: not ray._private.state.available_resources_per_node()[brief.node_id].get("CPU"))
             cluster.remove_node(brief, allow_graceful=False)
             until(trainer, lambda _: caplog.text.count("its node was lost") >= 4)
         cluster.add_node(num_cpus=2, labels=SPOT)
@@ -105,7 +111,32 @@ def test_a_nodes_gradients_cross_the_network_as_one_and_each_is_accounted_for(cl
         train(small(mode="hogwild", workers=2))
 
 
-@pytest.mark.thorough
+def test_a2c_through_an_aggregator_repeats_and_matches_the_serial_runner(cluster, no_ray):
+    cluster.add_node(num_cpus=3)
+    no_ray.init(address=cluster.address, log_to_driver=False)
+    config = small(
+        "toy_envs:Uneven", mode="a2c", workers=3, epochs=2, total_steps=960, report_steps=480, optimizer="sgd"
+    )
+    summaries = [train(config.replace(run_dir=run_dir)).summary for run_dir in "ab"]
+    np.testing.assert_equal(saved("a"), saved("b"))
+    assert summaries[0]["ledger"]["applied"] == 3 * summaries[0]["updates"] == 3 * 17
+    for name, expected in simulated(config).learner.network.state_dict().items():
+        np.testing.assert_allclose(saved("a")[name], expected, atol=1e-6)
+
+
+def test_a_frozen_aggregator_is_replaced(cluster, no_ray, monkeypatch):
+    monkeypatch.setattr(aggregators, "SILENT_SECONDS", 2)
+    cluster.add_node(num_cpus=1)
+    no_ray.init(address=cluster.address, log_to_driver=False)
+    with Trainer(small(mode="a2c", workers=1, total_steps=10**9)) as trainer:
+        until(trainer, lambda report: report["seconds"] > 1)
+        (frozen,) = actor_pids("Aggregator")
+        os.kill(frozen, signal.SIGSTOP)
+        until(trainer, lambda report: report["worker_restarts"])
+    assert is_gone(frozen)
+    assert "ended the aggregator" in Path("run/faults.log").read_text()
+
+
 def test_a_search_on_several_nodes_says_where_its_results_are_before_it_trains(cluster):
     cluster.add_node(num_cpus=1)
     Path("search.yaml").write_text(
@@ -118,7 +149,6 @@ def test_a_search_on_several_nodes_says_where_its_results_are_before_it_trains(c
     assert len(list(Path("searches").glob("**/run/summary.json"))) == 2
 
 
-@pytest.mark.thorough
 def test_a_run_starts_at_min_workers_and_makes_the_autoscaler_add_nodes(no_ray, tmp_path, monkeypatch):
     """Ray's real autoscaler, whose fake provider starts nodes on this host."""
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
@@ -157,7 +187,8 @@ def test_a_run_starts_at_min_workers_and_makes_the_autoscaler_add_nodes(no_ray, 
 def test_a_sum_with_one_stale_part_is_dropped_whole_and_still_balances():
     learner = Learner(parts(small(**PLAIN_SGD, lr=1, max_staleness=1))[0])
     learner.weights.values.zero_()
-    learner.apply_asynchronously(average([gradient(learner, 1, 1, 10), gradient(learner, 5, 1, 30, worker=1)]))
-    learner.apply_asynchronously(average([gradient(learner, 1, 2), gradient(learner, 1, 2, worker=1, version=-1)]))
+    for value, sequence, version in [(4, 1, 0), (1, 2, -1)]:
+        first, second = gradient(learner, value, sequence), gradient(learner, 0, sequence, worker=1, version=version)
+        A3C(learner).on_push(Gradient(first.values, first.touched, first.infos + second.infos))
     np.testing.assert_array_equal(learner.reply().weights, -4)
-    assert [learner.books.ledger[name] for name in ("sent", "applied", "stale")] == [4, 2, 2]
+    assert [learner.ledger[name] for name in ("sent", "applied", "stale")] == [4, 2, 2]

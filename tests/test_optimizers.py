@@ -3,14 +3,14 @@ import pytest
 import torch
 from harness import small
 
-from ray_a3c.models.flat import Slot
-from ray_a3c.rl.optimizers import Optimizer, learning_rate, orthogonalise
+from ray_a3c.models.flat import ParameterSlice
+from ray_a3c.rl.optimizers import Optimizer, learning_rate, orthogonalize
 
-SLOTS = [
-    Slot("matrix", slice(0, 48), (8, 6), True),
-    Slot("its twin", slice(48, 96), (8, 6), True),
-    Slot("bias", slice(96, 98), (2,), False),
-    Slot("its neighbour", slice(98, 100), (2,), False),
+SLICES = [
+    ParameterSlice("matrix", slice(0, 48), (8, 6), True),
+    ParameterSlice("its twin", slice(48, 96), (8, 6), True),
+    ParameterSlice("bias", slice(96, 98), (2,), False),
+    ParameterSlice("its neighbour", slice(98, 100), (2,), False),
 ]
 
 
@@ -25,7 +25,9 @@ def newton_schulz(matrix):
 def test_rmsprop_has_epsilon_inside_the_root():
     weights = torch.zeros(1)
     config = small(optimizer="rmsprop", optimizer_epsilon=0.1, max_grad_norm=None)
-    Optimizer(config, [Slot("w", slice(0, 1), (1,), False)], weights).step(torch.tensor([0.1]), np.ones(1, bool), 1)
+    Optimizer(config, [ParameterSlice("w", slice(0, 1), (1,), False)], weights).step(
+        torch.tensor([0.1]), np.ones(1, bool), 1
+    )
     assert weights.item() == pytest.approx(-0.316, abs=1e-3)
 
 
@@ -47,13 +49,13 @@ def test_rmsprop_has_epsilon_inside_the_root():
 def test_steps_equal_torchs_with_clipping_and_untouched_parameters(name, peers, tolerance):
     torch.manual_seed(0)
     weights = torch.randn(100)
-    theirs = [slot.view(weights).clone().requires_grad_() for slot in SLOTS]
-    ours, others = Optimizer(small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5), SLOTS, weights), peers(theirs)
+    theirs = [where.view(weights).clone().requires_grad_() for where in SLICES]
+    ours, others = Optimizer(small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5), SLICES, weights), peers(theirs)
     for touched in ([1, 1, 1, 1], [1, 0, 0, 1], [0, 1, 1, 1], [1, 1, 1, 1], [0, 0, 0, 0], [1, 1, 1, 0]):
         flat = torch.randn(100)
-        for slot, parameter, used in zip(SLOTS, theirs, touched, strict=True):
-            flat[slot.span] *= used
-            parameter.grad = slot.view(flat).clone() if used else None
+        for where, parameter, used in zip(SLICES, theirs, touched, strict=True):
+            flat[where.span] *= used
+            parameter.grad = where.view(flat).clone() if used else None
         torch.nn.utils.clip_grad_norm_(theirs, 3)
         for other in others:
             other.step()
@@ -66,14 +68,14 @@ def test_steps_equal_torchs_with_clipping_and_untouched_parameters(name, peers, 
 def test_iterating_on_the_gram_matrix_is_newton_schulz(shape, bfloat16, tolerance):
     matrices = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0)) * torch.tensor([[[1]], [[100]]])
     expected = torch.stack([newton_schulz(matrix) for matrix in matrices])
-    assert (orthogonalise(matrices, bfloat16) - expected).norm() < tolerance * expected.norm()
+    assert (orthogonalize(matrices, bfloat16) - expected).norm() < tolerance * expected.norm()
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])
 @pytest.mark.parametrize("scale", [0, 1e-20, 1, 1e15])
 def test_muon_stays_bounded_on_a_gradient_of_rank_one(bfloat16, scale):
     torch.manual_seed(0)
-    assert torch.linalg.matrix_norm(orthogonalise(torch.randn(1, 64, 1) * torch.randn(300) * scale, bfloat16), 2) < 2
+    assert torch.linalg.matrix_norm(orthogonalize(torch.randn(1, 64, 1) * torch.randn(300) * scale, bfloat16), 2) < 2
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from harness import (
     parts,
     rows,
     saved,
+    simulated,
     small,
     wait_for,
 )
@@ -29,7 +30,8 @@ from toy_envs import Fixed
 
 from ray_a3c import Config, ConfigError, Trainer, TrainingError, evaluate, load_policy, resume, train
 from ray_a3c.cli import main
-from ray_a3c.config_files import read_settings
+from ray_a3c.config.files import read_settings
+from ray_a3c.modes.a3c import A3C
 from ray_a3c.rl.learner import Learner
 from ray_a3c.runs import files
 from ray_a3c.runs.checkpoints import Checkpoints
@@ -110,14 +112,14 @@ def test_a_full_disk_stops_the_run_and_loses_nothing_saved(victim, monkeypatch):
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop", "muon"])
 def test_a_restored_learner_makes_the_update_that_it_would_have_made(optimizer):
     config = small("Pendulum-v1", optimizer=optimizer, lr=1e-3, lr_schedule="linear", total_steps=640, epochs=1)
-    with Trainer(config.replace(report_steps=320)) as trainer:
-        assert trainer.step()["lr"] == pytest.approx(5e-4)
-        original = trainer._crew._learner
+    original = simulated(config.replace(total_steps=320, lr_decay_steps=640)).learner
+    Path("run").mkdir()
+    Checkpoints(Path("run")).save(original.checkpoint(), None)
     restored = Learner(parts(config)[0], Checkpoints(Path("run")).last())
     assert restored.lr == pytest.approx(5e-4)
     for learner in (original, restored):
-        learner.apply_asynchronously(gradient(learner, 0.01, 1, worker=9))
-    np.testing.assert_equal(restored.state().arrays, original.state().arrays)
+        A3C(learner).on_push(gradient(learner, 0.01, 1, worker=9))
+    np.testing.assert_equal(restored.checkpoint().arrays, original.checkpoint().arrays)
 
 
 def test_a_finished_run_trains_on_with_more_steps_and_not_without():

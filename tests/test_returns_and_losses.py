@@ -3,29 +3,24 @@ import math
 import numpy as np
 import pytest
 import torch
-from harness import PLAIN, parts, small
+from harness import PLAIN, make_worker, parts, small
 from hypothesis import given
 from hypothesis import strategies as st
 from toy_envs import FIXED_IDS
 
-from ray_a3c.rl.batches import Batch
-from ray_a3c.rl.devices import CPU
 from ray_a3c.rl.losses import Targets, actor_critic_loss
-from ray_a3c.rl.messages import Sender
-from ray_a3c.rl.returns import advantages
-from ray_a3c.rl.worker import Worker
+from ray_a3c.rl.returns import generalized_advantages
 
 
 @pytest.mark.parametrize("env", FIXED_IDS)
 @pytest.mark.parametrize(("ending", "target"), [("truncated", 1 + 0.99 * 10), ("terminated", 1), ("both", 1)])
 def test_time_limit_bootstraps_from_the_final_observation(env, ending, target):
-    setup, envs = parts(small(env, env_kwargs={"length": 1, "ending": ending}, **PLAIN))
-    worker = Worker(setup, Sender(0, 0), envs)
+    spec, envs = parts(small(env, env_kwargs={"length": 1, "ending": ending}, **PLAIN))
+    worker = make_worker(spec, envs)
     # The value is -50 for an episode's first observation, 0, and 10 for its final one, 1.
     worker.network.critic_encoder.forward = lambda inputs: (60 * inputs[0] - 50).expand(-1, 64) / 64
     worker.network.value_head.weight.data.fill_(1)
-    rollout = worker._collector.collect(4, lambda steps: False)
-    _, metrics = Batch(rollout, rollout.rewards, worker.network, CPU, False).loss(setup.config)
+    metrics = worker.gradient(worker.collect(), epoch=0).infos[0].metrics
     assert math.sqrt(metrics["value_loss"]) - 50 == pytest.approx(target, abs=1e-4)
 
 
@@ -44,7 +39,7 @@ def test_advantages_equal_the_sum_written_out(seed, gamma, gae_lambda):
             expected[start, env] += (gamma * gae_lambda) ** (time - start) * error
             if terminated[time, env] or truncated[time, env]:
                 break
-    found = advantages(rewards, values, next_values, terminated, truncated, ~invalid, gamma, gae_lambda)
+    found = generalized_advantages(rewards, values, next_values, terminated, truncated, ~invalid, gamma, gae_lambda)
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 

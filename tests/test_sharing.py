@@ -15,21 +15,19 @@ from harness import (
     Command,
     assert_balanced,
     column,
-    every_mode,
     is_gone,
     parts,
     saved,
     small,
-    thorough,
     until,
     wait_for,
 )
 from toy_envs import notes
 
-from ray_a3c import ConfigError, Trainer, load_policy, resume, train
+from ray_a3c import ConfigError, Trainer, load_policy, resume, shared_memory, train
 from ray_a3c.models.network import Network
 from ray_a3c.modes import MODES
-from ray_a3c.runtime import shared_memory
+from ray_a3c.runtime.runner import open_runner
 
 
 def test_one_worker_and_one_seed_give_the_same_weights_in_every_mode_and_through_a_resume(shared_ray):
@@ -38,7 +36,7 @@ def test_one_worker_and_one_seed_give_the_same_weights_in_every_mode_and_through
     resume("run", total_steps=480)
     for mode in MODES:
         train(config.replace(mode=mode, workers=1, run_dir=mode))
-        resume(mode, workers=0, total_steps=480)
+        resume(mode, total_steps=480)
         for name, expected in saved("run", "").items():
             np.testing.assert_allclose(saved(mode, "")[name], expected, atol=1e-5, err_msg=f"{mode} {name}")
 
@@ -136,7 +134,7 @@ def telling_its_weights(folder):
 
 
 def test_a_rank_dies_inside_a_collective_and_the_group_forms_again_identical(shared_ray, tmp_path):
-    killer = kills_its_process_in("ray_a3c.runtime.collective", "Collective", "_sum")
+    killer = kills_its_process_in("ray_a3c.modes.allreduce.collective", "Collective", "_sum")
 
     def env(folder):
         killer(folder)
@@ -176,7 +174,7 @@ def unusual(folder):
     return env
 
 
-@pytest.mark.parametrize("mode", every_mode(quick=("a3c", "allreduce")))
+@pytest.mark.parametrize("mode", MODES)
 def test_unused_parameters_stay_and_iterations_with_no_gradient_hang_nothing(mode, shared_ray, tmp_path):
     settings = {"mode": mode, "workers": 2, "envs_per_worker": 1, "max_failures": 100, "total_steps": 10**9, **PLAIN}
     with Trainer(small(unusual, env_kwargs={"folder": tmp_path}, model="toy_models:Partly", **settings)) as trainer:
@@ -233,7 +231,7 @@ def test_a_two_rank_update_equals_distributed_data_parallels(shared_ray, tmp_pat
     assert [rank.finish().out for rank in ranks] == ["equal\n"] * 2, ranks[0].err
 
 
-@pytest.mark.parametrize(("fraction", "steps"), [(0.6, 2 * 16 + 4), thorough(None, 3 * 16)])
+@pytest.mark.parametrize(("fraction", "steps"), [(0.6, 2 * 16 + 4), (None, 3 * 16)])
 def test_a_straggler_is_preempted_at_a_quarter_of_its_rollout(fraction, steps, shared_ray):
     def env():
         import time
@@ -254,10 +252,8 @@ def test_a_straggler_is_preempted_at_a_quarter_of_its_rollout(fraction, steps, s
 
 
 def test_workers_get_their_share_of_a_gpu_from_ray(shared_ray):
-    from ray_a3c.crews import hire
-
-    with hire(small(workers=2, gpus_per_worker=0.25), lambda: False) as (fleet, _):
-        actors = [fleet._hub.actor, *(slot.actor for slot in fleet._slots)]
+    with open_runner(small(workers=2, gpus_per_worker=0.25), lambda: False) as runner:
+        actors = [runner.learner.actor, *(handle.actor for handle in runner.pool.handles)]
         calls = [actor.__ray_call__.remote(lambda _: shared_ray.get_gpu_ids()) for actor in actors]
         assert all(shared_ray.get(calls))
         wait_for(lambda: shared_ray.available_resources().get("GPU") == 0.25)
@@ -267,7 +263,7 @@ def test_workers_get_their_share_of_a_gpu_from_ray(shared_ray):
 
 def test_the_paper_preset_has_the_papers_network_and_trains():
     config = small("PongNoFrameskip-v4", preset="paper", envs_per_worker=1, rollout_length=5, total_steps=20)
-    network = Network.build(parts(config)[0].blueprint)
+    network = Network.build(parts(config)[0].network)
     convolutions, dense, heads = (16 * 4 * 64 + 16) + (32 * 16 * 16 + 32), 32 * 81 * 256 + 256, 257 * 7
     assert sum(parameter.numel() for parameter in network.parameters()) == convolutions + dense + heads
     assert train(config).summary["ledger"]["applied"] == 4

@@ -10,20 +10,18 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, OneOf, Sequence, Text, Tuple
-from harness import PLAIN, column, parts, saved, small
+from harness import PLAIN, column, make_worker, parts, saved, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy_envs import Anything, register_with_every_adapter
 
 from ray_a3c import ConfigError, TrainingError, evaluate, export, load_policy, train
 from ray_a3c.envs.spaces import space_from_json, space_to_json
+from ray_a3c.models.acting import NumpyMLP
 from ray_a3c.models.cores import Core
 from ray_a3c.models.distributions import ActionDistribution
 from ray_a3c.models.moments import Moments
-from ray_a3c.rl.batches import Batch
 from ray_a3c.rl.devices import CPU
-from ray_a3c.rl.messages import Sender
-from ray_a3c.rl.worker import Worker
 
 VECTOR = Box(-5, 5, (3,))
 ANYTHING_IDS = register_with_every_adapter("Anything", Anything)
@@ -126,14 +124,14 @@ def test_every_kind_of_leaf_at_once(env):
 @pytest.mark.parametrize("space", [VECTOR, *OBSERVATIONS[:3], OBSERVATIONS[7], OBSERVATIONS[-1]], ids=str)
 @pytest.mark.parametrize("normalise", [True, False])
 def test_acting_in_numpy_follows_the_network(space, normalise):
-    setup, envs = parts(anything(space, Tuple(ACTIONS), normalize_observations=normalise))
-    worker = Worker(setup, Sender(0, 0), envs)
+    spec, envs = parts(anything(space, Tuple(ACTIONS), normalize_observations=normalise))
+    worker = make_worker(spec, envs)
     network, raw = worker.network, envs.observations[0]
     worker.weights.values.normal_(0, 0.1)
     variance = np.geomspace(1e-4, 4, raw[0].size).reshape(space.shape)  # so that some values are clipped
     network.set_statistics({"observation.0": Moments(9, raw.mean(axis=0), variance)})
     expected, _ = network.unroll(network.prepare([torch.from_numpy(raw)]), None, None)
-    torch.testing.assert_close(worker._collector._shortcut(raw), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(NumpyMLP.through(network, len(raw), CPU)([raw]), expected, atol=1e-4, rtol=0)
 
 
 @given(nested(OBSERVATIONS + ACTIONS))
@@ -168,7 +166,7 @@ def test_distributions_equal_torchs_and_sample_as_they_score():
     distribution = ActionDistribution(Tuple([MultiDiscrete([2, 3]), MultiBinary(2), Box(-1, 1, (2,))]), 1.0)
     distribution.parts[2].log_std.data = torch.tensor([-1.0, 0.5])
     outputs = torch.tensor([[0.0, 1, -1, 0, 2, -1, 2, 0.3, -0.4]]).expand(20_000, -1)
-    choices = distribution.choose(outputs, distribution.noise(np.random.default_rng(0), (20_000,)))
+    choices = distribution.sample(outputs, distribution.noise(np.random.default_rng(0), (20_000,)))
     kinds = torch.distributions
     peers = [
         (kinds.Categorical(logits=outputs[:, None, :2]), choices[0][:, :1]),
@@ -176,7 +174,7 @@ def test_distributions_equal_torchs_and_sample_as_they_score():
         (kinds.Bernoulli(logits=outputs[:, 5:7]), choices[1]),
         (kinds.Normal(outputs[:, 7:], torch.tensor([-1.0, 0.5]).exp()), choices[2]),
     ]
-    log_probabilities, entropies = distribution.score(outputs, choices)
+    log_probabilities, entropies = distribution.log_prob_and_entropy(outputs, choices)
     torch.testing.assert_close(log_probabilities, sum(peer.log_prob(chosen).sum(1) for peer, chosen in peers))
     torch.testing.assert_close(entropies, sum(peer.entropy().sum(1) for peer, _ in peers))
     assert -log_probabilities.mean().item() == pytest.approx(entropies[0].item(), abs=0.03)
@@ -206,9 +204,9 @@ def test_a_mask_holds_in_training_evaluation_act_and_export():
 def test_masks_of_nested_actions_through_each_adapter(env):
     actions = Dict(move=MultiDiscrete([2, 3]), force=Box(-1, 1, (1,)), tool=Discrete(2))
     mask = {"move": np.array([0, 1, 1, 0, 0]), "tool": np.array([0, 1])}
-    setup, envs = parts(anything(VECTOR, actions, env, mask))
-    rollout = Worker(setup, Sender(0, 0), envs)._collector.collect(16, lambda steps: False)
-    _, moves, tools = (choices.numpy()[rollout.valid] for choices in rollout.choices)
+    spec, envs = parts(anything(VECTOR, actions, env, mask, rollout_length=16))
+    rollout = make_worker(spec, envs).collect().rollout
+    _, moves, tools = (choices.numpy()[rollout.valid] for choices in rollout.raw_actions)
     assert (moves == [1, 0]).all()
     assert (tools == 1).all()
 
@@ -249,11 +247,11 @@ def test_state_is_zeroed_only_for_the_env_that_ended_and_gradient_flows_through_
 
 @pytest.mark.parametrize("env", ANYTHING_IDS[:2])
 def test_the_gradients_pass_remembers_what_acting_did(env):
-    setup, envs = parts(anything(VECTOR, Box(-1, 1, (2,)), env, recurrent="lstm", **PLAIN))
-    worker = Worker(setup, Sender(0, 0), envs)
+    spec, envs = parts(anything(VECTOR, Box(-1, 1, (2,)), env, recurrent="lstm", **PLAIN))
+    worker = make_worker(spec, envs)
     worker.network.distribution.parts[0].log_std.data.fill_(-50)  # so a choice is the policy's output itself
-    rollout = [worker._collector.collect(8, lambda steps: False) for _ in range(2)][-1]
-    batch = Batch(rollout, rollout.rewards, worker.network, CPU, False)
-    outputs, _ = worker.network.unroll(batch._inputs, rollout.first_state, batch._restarted)
+    rollout = [worker.collect().rollout for _ in range(2)][-1]
+    inputs = worker.network.prepare([torch.from_numpy(rollout.observations[0]).flatten(0, 1)])
+    outputs, _ = worker.network.unroll(inputs, rollout.first_state, torch.from_numpy(rollout.restarted))
     assert rollout.first_state.any()
-    torch.testing.assert_close(outputs, rollout.choices[0].flatten(0, 1), atol=1e-7, rtol=1e-4)
+    torch.testing.assert_close(outputs, rollout.raw_actions[0].flatten(0, 1), atol=1e-7, rtol=1e-4)

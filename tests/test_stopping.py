@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import Command, assert_balanced, checkpoints, rows, small, thorough, wait_for
+from harness import Command, assert_balanced, checkpoints, in_the_learner, rows, small, wait_for
 from toy_envs import notes
 
-from ray_a3c import Trainer, train
+from ray_a3c import train
 
 
 def slow_to_close(folder, seconds, workers):
@@ -23,7 +23,7 @@ def slow_to_close(folder, seconds, workers):
     return command
 
 
-@pytest.mark.parametrize(("number", "send"), [thorough(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
+@pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
 def test_a_signal_checkpoints_first_and_then_closes_every_env(number, send, tmp_path):
     command = slow_to_close(tmp_path, 3, workers=2)
     send(command.pid, number)
@@ -102,26 +102,26 @@ def test_stop_return_needs_a_full_hundred_episodes():
     assert 100 <= summary["episodes"] < 112
 
 
-def test_the_run_goes_on_if_late_episodes_pull_the_mean_back_under_the_stop(shared_ray, monkeypatch):
-    def late_episodes(hub):
+def test_the_run_goes_on_if_late_episodes_pull_the_mean_back_under_the_stop(shared_ray):
+    def add_a_late_episode_once():
         from ray_a3c.envs.contract import Episode
-        from ray_a3c.rl.messages import Experience, Sender
+        from ray_a3c.rl.messages import RolloutStats, WorkerId
+        from ray_a3c.runtime.transport.server import ModeServer
 
-        hub.learner.receive(Experience(Sender(0, 0), episodes=[(0, Episode(-1.0, 3, {}))]))
+        stop = ModeServer.stop
 
-    with Trainer(small(workers=1, stop_return=3, total_steps=10**6)) as trainer:
-        crew, halt = trainer._crew, trainer._crew.halt
+        def stop_with_a_late_episode(server, reason):
+            stop(server, reason)
+            server.learner.admit(RolloutStats(WorkerId(0, 0), episodes=[(0, Episode(-1.0, 3, {}))]))
+            ModeServer.stop = stop
 
-        def halt_once_with_late_episodes(*arguments, **keywords):
-            halt(*arguments, **keywords)
-            shared_ray.get(crew._hub.actor.__ray_call__.remote(late_episodes))
-            monkeypatch.setattr(crew, "halt", halt)
+        ModeServer.stop = stop_with_a_late_episode
 
-        monkeypatch.setattr(crew, "halt", halt_once_with_late_episodes)
-        while not trainer.done:
-            trainer.step()
-    assert (trainer.summary["stop_reason"], trainer.summary["return_mean"]) == ("stop_return", 3)
-    assert trainer.summary["episodes"] > 200
+    summary = train(
+        small(workers=1, model=in_the_learner(add_a_late_episode_once), stop_return=3, total_steps=10**6)
+    ).summary
+    assert (summary["stop_reason"], summary["return_mean"]) == ("stop_return", 3)
+    assert summary["episodes"] > 200
 
 
 @pytest.mark.parametrize("workers", [0, 1])

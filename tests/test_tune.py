@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from harness import TEXTBOOK, Command, assert_balanced, column, rows, saved, thorough, wait_for
+from harness import TEXTBOOK, Command, actor_pids, assert_balanced, column, rows, saved, wait_for
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from toy_envs import Fixed, notes
 
 from ray_a3c import ConfigError, evaluate
 from ray_a3c.cli import main
-from ray_a3c.config_files import read_settings
+from ray_a3c.config.files import read_settings
 from ray_a3c.tune import A3CTrainable
 from ray_a3c.tune.ranking import Trial, rank
 
@@ -69,12 +69,12 @@ def test_a_mutation_reaches_the_live_optimiser_and_workers(shared_ray, tmp_path)
     trial = A3CTrainable({**base, "seed": 1, "run_dir": "trial"})
     for _ in range(2):
         trial.train()
-    pid = trial._trainer._crew._slots[0].process.pid
+    pids = actor_pids("WorkerActor")
     assert trial.reset({**base, "lr": 1.2e-3, "gamma": 0.99 * 1.2, "entropy_coef": 2.0, "run_dir": "trial"})
     trial.restore(checkpoint)
     result = trial.train()
     trial.save(str(tmp_path / "second"))
-    assert trial._trainer._crew._slots[0].process.pid == pid
+    assert actor_pids("WorkerActor") == pids != []
     trial.stop()
 
     log_std = "distribution.parts.0.log_std"
@@ -83,6 +83,16 @@ def test_a_mutation_reaches_the_live_optimiser_and_workers(shared_ray, tmp_path)
     assert saved("second")[log_std] == pytest.approx(9 * 1e-3 * 1.0 + 10 * 1.2e-3 * 2.0, rel=1e-3)
     assert read_settings("second/config.yaml")["gamma"] == 1
     assert rows(result["run_dir"])[0] == rows(donor_folder)[0]
+
+
+def test_a_mutation_with_no_new_checkpoint_leaves_the_envs_running(shared_ray, tmp_path):
+    base = {**SMALL, "env": "toy_envs:Witness", "env_kwargs": {"folder": str(tmp_path)}, "run_dir": "trial"}
+    trial = A3CTrainable({**base, "lr": 1e-3})
+    trial.train()
+    assert trial.reset({**base, "lr": 2e-3})
+    assert trial.train()["lr"] == 2e-3
+    trial.stop()
+    assert len(notes(tmp_path, "built")) == 4
 
 
 def test_pbt_exploits_a_donor(shared_ray):
@@ -140,14 +150,13 @@ def test_a_search_file_survives_sigterm_and_ends_with_a_table_and_the_best_confi
         steps = column(Path("searches/search", row["run_dir"]), "env_steps")
         assert steps == sorted(set(steps))
         assert steps[-1] >= 6000
-    assert command.out.splitlines()[-6].split() == ["rank", "return", "steps", "seeds", "env_kwargs", "lr"]
+    assert command.out.splitlines()[-4].split() == ["rank", "return", "std", "steps", "seeds", "env_kwargs", "lr"]
+    assert {(row["seeds"], row["score_std"]) for row in results} == {("2", "0.0")}
     again = CliRunner().invoke(main, ["train", "--config", "searches/search/best.yaml", "--total-steps", "1"])
     assert "mean return of 60.00" in again.stdout
 
 
-@pytest.mark.parametrize(
-    "extra", ["search: optuna\nscheduler: asha\nsamples: 4", thorough("scheduler: pbt\nsamples: 3")]
-)
+@pytest.mark.parametrize("extra", ["search: optuna\nscheduler: asha\nsamples: 4", "scheduler: pbt\nsamples: 3"])
 def test_searchers_and_schedulers_of_a_search_file(extra, my_env):
     Path("search.yaml").write_text(SEARCH % (4000, "choice", f"{extra}\ninterval_steps: 1000"))
     command = Command("tune", "search.yaml").finish()
@@ -171,11 +180,17 @@ def test_searchers_and_schedulers_of_a_search_file(extra, my_env):
         ("%s\nspace: {lr: {grid: [1]}}\nsheduler: asha", "Did you mean 'scheduler'?"),
         ("%s\nspace: {lr: {grid: [1]}}\nsamples: 0", "line 3: samples should be a whole number"),
         ("%s\nspace: {lr: {grid: [1]}}\nsearch: optuna", "neither grid nor pbt"),
+        ("%s\nspace: {lr: {grid: [1]}}\nmetric: eval/return_mean", "needs eval_steps"),
+        ("%s\nspace: {lr: {grid: [1]}}\nmetric: 3", "line 3: metric should be a column"),
+        ("%s\nspace: {demonstrations: {grid: [nothing-v0]}}", "neither a Minari dataset's folder"),
+        ("%s\nspace: {lr.x: {grid: [1]}}", "line 2: 'lr.x' is no setting"),
+        ("%s\nspace: {env_kwarg.x: {grid: [1]}}", "Did you mean 'env_kwargs'?"),
+        ("%s\nspace: {model_kwargs.depth: {grid: [1]}}", "not depth=1"),
         ("%s\nspace: {seed: {grid: [1, 2]}}\nscheduler: pbt", "can change during a run"),
     ],
 )
 def test_a_bad_search_file_is_refused_before_ray_starts(text, message, monkeypatch):
-    monkeypatch.setattr("ray_a3c.runtime.session.ray_session", lambda _: pytest.fail("Ray was started"))
+    monkeypatch.setattr("ray_a3c.runtime.cluster.session.ray_session", lambda _: pytest.fail("Ray was started"))
     Path("search.yaml").write_text(text.replace("%s", "config: {env: CartPole-v1}"))
     result = CliRunner().invoke(main, ["tune", "search.yaml"])
     assert result.exit_code == 2
@@ -189,4 +204,4 @@ def test_configs_are_ranked_over_their_seeds_and_solving_sooner_is_better():
 
     trials = [trial(1, 0, 9, np.nan), trial(2, 0, 9, 400), trial(2, 1, 9, 0), trial(3, 0, 9, 210)]
     trials += [trial(4, 0, 8, 499, solved=True), trial(5, 0, 4, 475, solved=True)]
-    assert [standing.settings["lr"] for standing in rank(trials)] == [5, 4, 3, 2, 1]
+    assert [ranked.settings["lr"] for ranked in rank(trials)] == [5, 4, 3, 2, 1]

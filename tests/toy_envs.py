@@ -168,6 +168,14 @@ class Jittery(Fixed):
         return observation, float(action) + np.random.normal(), *rest
 
 
+class Uneven(Fixed):
+    """Takes an uneven time, and draws from its own generator."""
+
+    def observe(self):
+        time.sleep(random.SystemRandom().random() * 0.001)
+        return self.np_random.normal(size=1).astype(np.float32)
+
+
 class Offset(Fixed):
     observation_space = Box(-np.inf, np.inf, (2,), np.float64)
 
@@ -196,6 +204,23 @@ class Cue(gym.Env):
         self.left -= 1
         over = self.left < 0
         return np.array([0, self.left == 0], np.float32), float(over and action == self.cue), bool(over), False, {}
+
+
+class Dot(gym.Env):
+    """Name the quarter of the picture that the dot is in."""
+
+    observation_space = Box(0, 255, (1, 16, 16), np.uint8)
+    action_space = Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        row, column = self.np_random.choice([1, 2, 3, 4, 5, 9, 10, 11, 12, 13], size=2)
+        self.picture, self.quarter = np.zeros((1, 16, 16), np.uint8), 2 * (row // 8) + column // 8
+        self.picture[0, row : row + 2, column : column + 2] = 255
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, float(action == self.quarter), True, False, {}
 
 
 class Anything(gym.Env):

@@ -1,8 +1,10 @@
 """The commands, and the exit status of each way to end."""
 
+import contextlib
 import dataclasses
-import json
+import errno
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -10,10 +12,11 @@ from typing import Any
 
 import click
 
-from ray_a3c.cli.display import Warnings, describe_end, describe_standings, output_to_stderr, progress_display
-from ray_a3c.cli.flags import flag_settings, setting_flags
-from ray_a3c.config import Config
-from ray_a3c.config_files import read_settings
+from ray_a3c.cli.display import WarningHandler, describe_end, output_to_stderr, progress_display
+from ray_a3c.cli.flags import WithSeeds, flag_settings, seed_list, setting_flags
+from ray_a3c.cli.results import evaluation_record, print_comparison, print_evaluation, print_ranking, strict_json
+from ray_a3c.config.files import read_settings
+from ray_a3c.config.settings import Config, overridden
 from ray_a3c.errors import ConfigError, TrainingError
 
 checkpoint_option = click.option(
@@ -22,12 +25,30 @@ checkpoint_option = click.option(
     default="last",
     show_default=True,
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+run_dirs_argument = click.argument("run_dirs", metavar="RUN_DIR...", nargs=-1, required=True)
+x_option = click.option(
+    "--x", type=click.Choice(["steps", "frames", "seconds"], case_sensitive=False), default="steps", show_default=True
+)
 
 
 class Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            try:
+                return super().main(*arguments, **options)
+            finally:
+                print(end="", flush=True)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would fail again as it exits
+            sys.exit(f"error: cannot write {error.filename or 'the output'}: {error.strerror}.")
+
     def invoke(self, context: click.Context) -> Any:
         logger = logging.getLogger("ray_a3c")
-        logger.handlers, logger.propagate = [Warnings()], False
+        logger.handlers = [WarningHandler()]
+        logger.propagate = False
         try:
             return super().invoke(context)
         except click.UsageError as error:
@@ -46,18 +67,25 @@ def main() -> None:
     """Train actor-critic policies on Ray."""
 
 
-@main.command()
+@main.command(cls=WithSeeds)
 @click.argument("env_id", metavar="[ENV]", required=False)
 @click.option("--config", "config_file", metavar="FILE", help="Settings in YAML or JSON. Flags override them.")
 @click.option("--resume", "resuming", is_flag=True, help="Continue run_dir if it holds a run.")
+@click.option("--seeds", metavar="N...", help="Train one run for each seed, side by side, in RUN_DIR/seed-N.")
 @setting_flags
-def train(env_id: str | None, config_file: str | None, resuming: bool, **flags: str | None) -> None:
+def train(env_id: str | None, config_file: str | None, resuming: bool, seeds: str | None, **flags: str | None) -> None:
     """Train on ENV, such as CartPole-v1 or PongNoFrameskip-v4."""
     if env_id is not None and flags["env"] not in (None, env_id):
         raise ConfigError(f"two envs are named: '{env_id}' and '{flags['env']}'.")
     settings = read_settings(config_file) if config_file is not None else {}
-    settings |= flag_settings({**flags, "env": flags["env"] if env_id is None else env_id})
-    _run(Config(**settings), resuming)
+    changes = flag_settings({**flags, "env": flags["env"] if env_id is None else env_id})
+    config = Config(**overridden(settings, changes))
+    if seeds is None:
+        _run(config, resuming)
+    elif "seed" in changes:
+        raise ConfigError("--seed and --seeds are both given. Leave one out.")
+    else:
+        _run_seeds(config, seed_list(seeds), resuming)
 
 
 @main.command()
@@ -65,8 +93,16 @@ def train(env_id: str | None, config_file: str | None, resuming: bool, **flags: 
 @setting_flags
 def resume(folder: str, **flags: str | None) -> None:
     """Continue a run from its last whole checkpoint."""
-    from ray_a3c.training import resume_config
+    from ray_a3c.runs.folder import holds_run, run_path
+    from ray_a3c.runs.groups import seed_runs
+    from ray_a3c.trainer import resume_config
 
+    if not holds_run(run_path(folder)) and (runs := seed_runs(run_path(folder))):
+        seeds = " ".join(run.name.removeprefix("seed-") for run in runs)
+        raise ConfigError(
+            f"{folder} holds several seeds. Resume one of its folders, or repeat the train command with "
+            f"--seeds {seeds} --run-dir {shlex.quote(folder)} --resume."
+        )
     if flags["run_dir"] is not None:
         raise ConfigError("run_dir cannot change in a resume. Move or copy the folder, and resume it there.")
     _run(resume_config(folder, flag_settings(flags)), resuming=True)
@@ -79,27 +115,33 @@ def resume(folder: str, **flags: str | None) -> None:
 @click.option("--greedy", is_flag=True, help="Take the most likely action, and do not sample.")
 @checkpoint_option
 @click.option("--max-steps", type=int, help="End an episode after this many steps.  [default: 27000]")
-@click.option("--video", metavar="DIR", help="Film each episode to this folder.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def evaluate(run_dir: str, as_json: bool, **options: Any) -> None:
-    """Score a run's policy."""
-    from ray_a3c.evaluation import evaluate
+@click.option("--env-kwargs", metavar="JSON", help="Keyword arguments for the env, laid over the run's.")
+@click.option("--policy", metavar="MODULE:FUNCTION", help="Score this function, or 'random', and not the run's policy.")
+@click.option("--baseline", metavar="MODULE:FUNCTION", help="Also score this function, or 'random', and compare.")
+@click.option("--opponent", metavar="WHO", help="Play against 'random', another run, or a MODULE:FUNCTION.")
+@click.option("--video", metavar="DIR", help="Write a video of each episode to this folder.")
+@json_option
+def evaluate(run_dir: str, as_json: bool, baseline: str | None, env_kwargs: str | None, **options: Any) -> None:
+    """Score the policy of RUN_DIR, which is a run folder or a checkpoint file."""
+    from ray_a3c.inference.evaluation import evaluate
 
+    if baseline is not None and options["episodes"] < 2:
+        raise ConfigError("--baseline needs 2 episodes or more, for an interval.")
+    options = {name: value for name, value in options.items() if value is not None}
+    options |= flag_settings({"env_kwargs": env_kwargs})
     with output_to_stderr():
-        result = evaluate(run_dir, **{name: value for name, value in options.items() if value is not None})
+        as_baseline: dict[str, Any] = {**options, "policy": baseline, "video": None}
+        other = None if baseline is None else evaluate(run_dir, **as_baseline)
+        result = evaluate(run_dir, **options)
     if as_json:
-        print(json.dumps(dataclasses.asdict(result)))
-        return
-    print(f"Mean return {result.return_mean:,.2f} +/- {result.return_std:,.2f} over {len(result.returns)} episodes.")
-    if result.capped:
-        print(f"{result.capped} of them reached the step cap (--max-steps), and were ended there.")
+        print(strict_json(evaluation_record(result, other)))
+    else:
+        print_evaluation(result, other, of_checkpoint="policy" not in options)
 
 
 @main.command()
-@click.argument("run_dirs", metavar="RUN_DIR...", nargs=-1, required=True)
-@click.option(
-    "--x", type=click.Choice(["steps", "frames", "seconds"], case_sensitive=False), default="steps", show_default=True
-)
+@run_dirs_argument
+@x_option
 @click.option("--output", metavar="FILE", default="returns.png", show_default=True)
 def plot(run_dirs: tuple[str, ...], x: str, output: str) -> None:
     """Draw learning curves, with the seeds of one config as a mean and a band."""
@@ -109,14 +151,39 @@ def plot(run_dirs: tuple[str, ...], x: str, output: str) -> None:
 
 
 @main.command()
+@run_dirs_argument
+@click.option("--metric", metavar="COLUMN", help="A column of progress.csv, with a leading - if lower is better.")
+@click.option("--output", metavar="FILE", help="Also draw the groups' curves, with their intervals, to this file.")
+@x_option
+@json_option
+def compare(run_dirs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Group runs by their settings, and compare each group with the first."""
+    from ray_a3c.runs.comparison import compare
+
+    comparison = compare(run_dirs, **options)
+    if as_json:
+        print(strict_json(dataclasses.asdict(comparison)))
+    else:
+        print_comparison(comparison)
+
+
+@main.command()
 @click.argument("run_dir")
 @click.option("--onnx", metavar="FILE", required=True)
 @checkpoint_option
-def export(run_dir: str, onnx: str, checkpoint: str) -> None:
-    """Write a run's policy as one ONNX file."""
-    from ray_a3c.onnx_export import export
+@click.option(
+    "--extra-output",
+    "extra_outputs",
+    type=click.Choice(["value", "log_prob", "probabilities"], case_sensitive=False),
+    multiple=True,
+    help="A further output. Repeat the flag for several.",
+)
+@click.option("--agent", metavar="NAME", help="In a run with several agents, the one whose policy to write.")
+def export(run_dir: str, onnx: str, **options: Any) -> None:
+    """Write the policy of RUN_DIR, which is a run folder or a checkpoint file, as one ONNX file."""
+    from ray_a3c.inference.onnx import export
 
-    print(f"Wrote {export(run_dir, onnx, checkpoint=checkpoint)}")
+    print(f"Wrote {export(run_dir, onnx, **options)}")
 
 
 @main.command()
@@ -128,7 +195,12 @@ def tune(file: str, resuming: bool) -> None:
     from ray_a3c.tune.search_file import read_search
 
     search = read_search(file)
-    print(describe_standings(run_search(search, resuming, say=lambda line: print(line, flush=True))))
+    try:
+        ranking = run_search(search, resuming, say=lambda line: print(line, flush=True))
+    except (KeyboardInterrupt, SystemExit):
+        print(f"Interrupted. To go on: ray-a3c tune {shlex.quote(file)} --resume", file=sys.stderr)
+        raise
+    print_ranking(ranking)
     print(f"To train with the best: ray-a3c train --config {shlex.quote(str(search.folder / BEST))}")
 
 
@@ -151,3 +223,24 @@ def _run(config: Config, resuming: bool) -> None:
         print(f"Interrupted. To go on: ray-a3c resume {shlex.quote(str(trainer.run_dir))}", file=sys.stderr)
         raise
     print(describe_end(trainer.summary))
+
+
+def _run_seeds(config: Config, seeds: list[int], resuming: bool) -> None:
+    from ray_a3c.cli.seeds import plan_seeds, train_seeds
+    from ray_a3c.runs.comparison import compare
+    from ray_a3c.runs.folder import new_run_path, run_path
+
+    if resuming and config.run_dir is None:
+        raise ConfigError("--resume needs a run_dir, to know which runs to continue.")
+    folder = run_path(config.run_dir) if config.run_dir else new_run_path(config)
+    configs, at_once = plan_seeds(config, seeds, folder, resuming)
+    print(f"Training {config.env}: {len(seeds)} seed(s), {at_once} at once.\nFolder: {folder}", flush=True)
+    try:
+        train_seeds(configs, at_once, resuming)
+    except (KeyboardInterrupt, SystemExit):
+        arguments = click.get_current_context().meta["arguments"]
+        arguments += ["--run-dir", str(folder)] * (config.run_dir is None) + ["--resume"] * (not resuming)
+        print(f"Interrupted. To go on: ray-a3c train {shlex.join(arguments)}", file=sys.stderr)
+        raise
+    with contextlib.suppress(ConfigError):  # runs that were too short to have a score
+        print_comparison(compare(folder))

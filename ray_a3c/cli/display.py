@@ -2,59 +2,90 @@
 
 import contextlib
 import ctypes
+import functools
 import logging
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
+from rich.logging import RichHandler
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+from rich.text import Text
 
 from ray_a3c.config import Config
-
-if TYPE_CHECKING:
-    from ray_a3c.tune.ranking import Standing
+from ray_a3c.runs.formatting import format_return
 
 PLAIN_SECONDS = 5.0
+Show = Callable[[dict[str, Any]], None]
+_stderr = Console(stderr=True, soft_wrap=True)
 
 
-class Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(f"warning: {record.getMessage()}", file=sys.stderr)  # a live display swaps sys.stderr
+class WarningHandler(RichHandler):
+    def __init__(self) -> None:
+        super().__init__(console=_stderr)
+
+    def render(self, *, record: logging.LogRecord, **_: Any) -> Text:
+        """Rich's own layout is a table, which would wrap a path that the user has to copy."""
+        return Text(f"warning: {record.getMessage()}")
 
 
 @contextlib.contextmanager
-def progress_display(config: Config, earlier_seconds: float) -> Iterator[Callable[[dict[str, Any]], None]]:
+def progress_display(config: Config, earlier_seconds: float) -> Iterator[Show]:
     """A function that shows a report."""
-    speed, next_line = None, 0.0
+    if not sys.stdout.isatty():
+        yield progress_lines(config, earlier_seconds, functools.partial(print, flush=True))
+        return
     columns = SpinnerColumn(), BarColumn(bar_width=12), TextColumn("{task.description}", markup=False)
-    live = Progress(*columns, console=Console(), refresh_per_second=4, disable=not sys.stdout.isatty())
+    # On one terminal, warnings and the live line share a console, so that neither overwrites the other.
+    shared = sys.stderr.isatty()
+    live = Progress(*columns, console=_stderr if shared else Console(), refresh_per_second=4, redirect_stderr=shared)
     task = live.add_task("waiting for the first report", total=config.total_steps)
+    describe = _describer(config, earlier_seconds)
 
     def show(report: dict[str, Any]) -> None:
-        nonlocal speed, next_line
-        if not report:
-            return
+        if report:
+            live.update(task, completed=report["env_steps"], description=describe(report))
+
+    with live:
+        yield show
+
+
+def progress_lines(config: Config, earlier_seconds: float, say: Callable[[str], None]) -> Show:
+    """A function that takes every report, and says one every few seconds."""
+    describe = _describer(config, earlier_seconds)
+    next_line = 0.0
+
+    def show(report: dict[str, Any]) -> None:
+        nonlocal next_line
+        if report and (line := describe(report)) and time.monotonic() >= next_line:
+            say(line)
+            next_line = time.monotonic() + PLAIN_SECONDS
+
+    return show
+
+
+def _describer(config: Config, earlier_seconds: float) -> Callable[[dict[str, Any]], str]:
+    speed = None
+
+    def describe(report: dict[str, Any]) -> str:
+        nonlocal speed
         speed = report["steps_per_second"] if speed is None else 0.8 * speed + 0.2 * report["steps_per_second"]
         left = max(config.total_steps - report["env_steps"], 0) / max(speed, 1e-3)
         if config.max_seconds is not None:
             left = min(left, max(config.max_seconds - report["seconds"] + earlier_seconds, 0))
+        score = f"return {format_return(report['return_mean'])}"
+        score = score if report.get("elo") is None else f"elo {report['elo']:.0f}"
         line = (
-            f"{report['env_steps']:,} steps  {speed:,.0f} steps/s  return {format_return(report['return_mean'])}  "
+            f"{report['env_steps']:,} steps  {speed:,.0f} steps/s  {score}  "
             f"{timedelta(seconds=round(min(left, 1e9)))} left"
         )
-        if report["bottleneck"] == "learner":
-            line += "  (the learner is the limit)"
-        live.update(task, completed=report["env_steps"], description=line)
-        if live.disable and time.monotonic() >= next_line:
-            print(line, flush=True)
-            next_line = time.monotonic() + PLAIN_SECONDS
+        return line + "  (the learner is the limit)" * (report["bottleneck"] == "learner")
 
-    with contextlib.nullcontext() if live.disable else live:
-        yield show
+    return describe
 
 
 @contextlib.contextmanager
@@ -72,23 +103,11 @@ def output_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
-def format_return(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.2f}"
-
-
 def describe_end(summary: dict[str, Any]) -> str:
     ledger = ", ".join(f"{count:,} {name}" for name, count in summary["ledger"].items())
+    score = f"a mean return of {format_return(summary['return_mean'])}"
+    score = f"an Elo rating of {summary['elo']:.0f}" if "elo" in summary else score
     return (
         f"Stopped ({summary['stop_reason']}) after {summary['env_steps']:,} steps and {summary['seconds']:,.1f} s, "
-        f"with a mean return of {format_return(summary['return_mean'])}.\nGradients: {ledger}."
+        f"with {score}.\nGradients: {ledger}."
     )
-
-
-def describe_standings(standings: list["Standing"]) -> str:
-    table = [["rank", "return", "steps", "seeds", *standings[0].settings]]
-    for place, standing in enumerate(standings, start=1):
-        values = [f"{value:.4g}" if isinstance(value, float) else str(value) for value in standing.settings.values()]
-        scores = [format_return(standing.return_mean), f"{standing.env_steps:,}", str(len(standing.trials))]
-        table.append([str(place), *scores, *values])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in table)

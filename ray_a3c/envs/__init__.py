@@ -1,1 +1,1 @@
-"""The env contract and its adapters. Nothing here imports torch or Ray."""
+"""The env contract and its adapters. Nothing here imports Ray, and torch loads only once envs are built."""

@@ -6,18 +6,49 @@ from typing import Any
 import ale_py
 import gymnasium as gym
 import numpy as np
-from ale_py.vector_env import AtariVectorEnv
+from ale_py import vector_env
 from gymnasium.envs.registration import EnvSpec
 
+from ray_a3c.envs.atari_variant import AtariVariant
 from ray_a3c.errors import ConfigError
 
 FRAME_SKIP = 4
 _FROM_SPEC = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
-_USER_KWARGS = (*_FROM_SPEC[1:], "frameskip", "noop_max", "stack_num", "use_fire_reset")
+_VARIANT = ("mode", "difficulty")
+_USER_KWARGS = (*_FROM_SPEC[1:], "frameskip", "noop_max", "stack_num", "use_fire_reset", *_VARIANT)
+
+
+class AtariVectorEnv(vector_env.AtariVectorEnv):
+    def __init__(self, **options: Any) -> None:
+        self.metadata = {}  # ALE writes its autoreset mode here, which would be the dict of every `VectorEnv`
+        super().__init__(**options)
 
 
 def is_atari(spec: EnvSpec) -> bool:
+    """Whether the id gets Atari's preprocessing. One for RAM, sound or continuous actions runs as it is registered."""
+    kwargs = spec.kwargs
+    plain = kwargs.get("obs_type") != "ram" and not kwargs.get("sound_obs") and not kwargs.get("continuous")
+    return plain and spec.entry_point in ("ale_py.env:AtariEnv", "ale_py:AtariEnv", ale_py.AtariEnv)
+
+
+def was_atari(spec: EnvSpec) -> bool:
+    """Whether version 0.1.0 gave the id Atari's preprocessing."""
     return spec.entry_point in ("ale_py.env:AtariEnv", ale_py.AtariEnv)
+
+
+def needs_own_emulator(options: dict[str, Any]) -> bool:
+    return any(key in options for key in _VARIANT)
+
+
+def unapplied(spec: EnvSpec, kwargs: dict[str, Any]) -> tuple[str, ...]:
+    """A warning for each part of the id that the preprocessing overrules."""
+    parts = [f"its wrapper {wrapper.name}" for wrapper in spec.additional_wrappers]
+    if "frameskip" not in kwargs and (skip := spec.kwargs.get("frameskip", 1)) not in (1, FRAME_SKIP):
+        parts.append(f"its frameskip, {skip}: a step is always {FRAME_SKIP} frames")
+    if spec.kwargs.get("obs_type") == "rgb":
+        parts.append("its obs_type, rgb: frames are grey")
+    advice = f"For the id exactly as it is registered, give a callable that returns gymnasium.make('{spec.id}')."
+    return tuple(f"{spec.id} is played without {part}. {advice}" for part in parts)
 
 
 def atari_ids_like(name: str) -> list[str]:
@@ -31,8 +62,13 @@ def emulator_options(spec: EnvSpec, kwargs: dict[str, Any], frame_size: int) -> 
     for key in kwargs:
         if key not in _USER_KWARGS:
             raise ConfigError(f"env_kwargs: Atari takes {', '.join(_USER_KWARGS)}, but not '{key}'.")
+    from_spec = {key: spec.kwargs[key] for key in (*_FROM_SPEC, *_VARIANT) if spec.kwargs.get(key) is not None}
+    if spec.max_episode_steps is not None:  # counted in the id's own steps
+        skip = spec.kwargs.get("frameskip", FRAME_SKIP)
+        frames = spec.max_episode_steps * (skip if isinstance(skip, int) else FRAME_SKIP)
+        from_spec["max_num_frames_per_episode"] = min(frames, from_spec.get("max_num_frames_per_episode", frames))
     return {
-        **{key: spec.kwargs[key] for key in _FROM_SPEC if key in spec.kwargs},
+        **from_spec,
         "img_height": frame_size,
         "img_width": frame_size,
         "frameskip": FRAME_SKIP,
@@ -46,6 +82,10 @@ def emulator_options(spec: EnvSpec, kwargs: dict[str, Any], frame_size: int) -> 
 
 def make_emulators(options: dict[str, Any], count: int) -> AtariVectorEnv:
     return AtariVectorEnv(num_envs=count, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP, **options)
+
+
+def make_game(options: dict[str, Any], render_mode: str | None) -> gym.Env:
+    return (AtariVariant if needs_own_emulator(options) else AtariGame)(options, render_mode)
 
 
 class AtariGame(gym.Env):

@@ -1,15 +1,20 @@
 """Reading what an env returned, and saying exactly what is wrong when it breaks Gymnasium's API."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Env, Space
+from gymnasium.spaces import Dict, Tuple
 
 from ray_a3c.envs.spaces import Leaf, categories, leaves
 from ray_a3c.errors import ConfigError
 
 MAX_INFO_NUMBERS = 64
+MAX_INFO_NAME = 1000
+MAX_INFO_DEPTH = 8
+_FLAG = (bool, np.bool_)
 _OLD_API = "That is the old Gym API. Update the env to Gymnasium's, or wrap it with the shimmy package."
 
 
@@ -29,7 +34,8 @@ def reset_env(env: Env, seed: int | None) -> tuple[Any, dict[str, Any]]:
     return result
 
 
-def step_env(env: Env, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+def step_env(env: Env, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    """One step, with the reward and the flags as plain Python values."""
     try:
         observation, reward, terminated, truncated, info = env.step(action)
     except ValueError as error:  # raised on this line, or on the same line of a wrapper
@@ -38,36 +44,97 @@ def step_env(env: Env, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any
                 "the env's step returned 4 values, not (observation, reward, terminated, truncated, info). " + _OLD_API
             ) from error
         raise
-    return observation, reward, terminated, truncated, info
+    return observation, *read_outcome(reward, terminated, truncated, info)
+
+
+def read_outcome(reward: Any, terminated: Any, truncated: Any, info: Any) -> tuple[float, bool, bool, Any]:
+    if not isinstance(reward, float):
+        reward = float(reward if isinstance(reward, int) else read_rewards(reward, 1)[0])
+    if not isinstance(terminated, _FLAG):
+        terminated = read_flags(terminated, 1, "terminated")[0]
+    if not isinstance(truncated, _FLAG):
+        truncated = read_flags(truncated, 1, "truncated")[0]
+    if not isinstance(info, dict | Mapping):
+        raise BadOutput(f"info is a {type(info).__name__}, not a dict")
+    return reward, bool(terminated), bool(truncated), info
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Also of a torch tensor that needs a gradient, lies on a GPU, or has a dtype that numpy lacks."""
+    if type(value) is np.ndarray:
+        return value
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    return np.asarray(value)
+
+
+def read_rewards(value: Any, count: int) -> np.ndarray:
+    """Floats, [count]. The array may be the env's own."""
+    rewards = _one_each(value, count, "reward")
+    return rewards if rewards.dtype.char in "fd" else rewards.astype(np.float64)
+
+
+def read_flags(value: Any, count: int, name: str) -> np.ndarray:
+    """A new boolean array, [count]."""
+    return _one_each(False if value is None else value, count, name).astype(bool)
+
+
+def _one_each(value: Any, count: int, name: str) -> np.ndarray:
+    array = _numbers(value, name)
+    if array.shape == (count,):
+        return array
+    if array.size != count and array.ndim:
+        raise BadOutput(f"{name} has shape {array.shape}, but must be one value for each of {count} env(s)")
+    return np.resize(array, count)
+
+
+def _numbers(value: Any, name: str) -> np.ndarray:
+    try:
+        array = as_array(value)
+        if array.dtype.kind in "biuf":
+            return array
+        if array.dtype == object:  # such as Decimal, or an integer beyond 64 bits
+            return np.array([float(item) for item in array.flat]).reshape(array.shape)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise BadOutput(f"{name} must hold real numbers, not {repr(value)[:100]}")
+
+
+def undeclared_parts(space: Space, observation: Any, name: str = "observation") -> Iterator[str]:
+    """The names of an observation's parts that its space does not have."""
+    if isinstance(space, Dict | Tuple) and isinstance(observation, Mapping | tuple | list):
+        declared: Any = space.spaces if isinstance(space, Dict) else dict(enumerate(space.spaces))
+        for key, part in observation.items() if isinstance(observation, Mapping) else enumerate(observation):
+            if key in declared:
+                yield from undeclared_parts(declared[key], part, f"{name}[{key!r}]")
+            else:
+                yield f"{name}[{key!r}]"
 
 
 class ObservationReader:
     """Copies observations into one array for each leaf, [B, ...], and checks them."""
 
-    def __init__(self, space: Space) -> None:
-        self.leaves = leaves(space, "observation")
-        self._shapes = [leaf.shape for leaf in self.leaves]
-        self._dtypes = [leaf.dtype for leaf in self.leaves]
+    def __init__(self, space: Space, root: str = "observation") -> None:
+        self.leaves = leaves(space, root)
+        self._layout = [(leaf, leaf.shape, leaf.dtype) for leaf in self.leaves]
         self._ranges = [np.array(categories(leaf.space)).T for leaf in self.leaves]
+        self._can_be_wrong = any(leaf.dtype.kind == "f" or categories(leaf.space) for leaf in self.leaves)
 
     def empty(self, count: int) -> list[np.ndarray]:
-        return [np.zeros((count, *shape), dtype) for shape, dtype in zip(self._shapes, self._dtypes, strict=True)]
+        return [np.zeros((count, *shape), dtype) for _, shape, dtype in self._layout]
 
     def write(self, batch: list[np.ndarray], row: int, observation: Any) -> None:
-        for leaf, shape, array in zip(self.leaves, self._shapes, batch, strict=True):
-            array[row] = self._pick(leaf, observation, shape)
+        for (leaf, shape, dtype), array in zip(self._layout, batch, strict=True):
+            array[row] = self._pick(leaf, observation, shape, dtype)
 
     def read_batch(self, observations: Any, count: int) -> list[np.ndarray]:
-        return [
-            np.array(self._pick(leaf, observations, (count, *shape)), dtype, order="C")
-            for leaf, shape, dtype in zip(self.leaves, self._shapes, self._dtypes, strict=True)
-        ]
+        return [self._pick(leaf, observations, (count, *shape), dtype).copy() for leaf, shape, dtype in self._layout]
 
     def read_one(self, observation: Any) -> list[np.ndarray]:
         """A checked batch of one."""
-        batch = self.empty(1)
-        self.write(batch, 0, observation)
-        for problem in self.problems(batch).values():
+        batch = [self._pick(leaf, observation, shape, dtype)[None].copy() for leaf, shape, dtype in self._layout]
+        for problem in self.problems(batch).values() if self._can_be_wrong else ():
             raise problem
         return batch
 
@@ -76,7 +143,7 @@ class ObservationReader:
         found = {}
         for leaf, ranges, array in zip(self.leaves, self._ranges, batch, strict=True):
             if array.dtype.kind == "f":
-                good, problem = np.isfinite(array), "is not finite"
+                good, problem = np.isfinite(array), "is not finite, or too large for float32"
             elif ranges.size:
                 offsets = array.reshape(len(array), -1) - ranges[0]
                 good, problem = (offsets >= 0) & (offsets < ranges[1]), "is outside its space"
@@ -88,57 +155,49 @@ class ObservationReader:
         return found
 
     @staticmethod
-    def _pick(leaf: Leaf, observation: Any, shape: tuple[int, ...]) -> np.ndarray:
+    def _pick(leaf: Leaf, observation: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         try:
-            value = np.asarray(leaf.pick(observation))
+            value = leaf.pick(observation)
         except (KeyError, IndexError, TypeError):
             raise BadOutput(f"{leaf.name} is missing") from None
+        if type(value) is not np.ndarray or value.dtype != dtype:
+            value = _cast(_numbers(value, leaf.name), dtype, leaf.name)
         if value.shape != shape:
             raise BadOutput(f"{leaf.name} has shape {value.shape}, but its space says {shape}")
         return value
 
 
-class MaskReader:
-    """Turns an action mask into one flat boolean array over every discrete choice, in leaf order."""
-
-    def __init__(self, space: Space) -> None:
-        self._leaves = [leaf for leaf in leaves(space, "action") if categories(leaf.space)]
-        sizes = [size for leaf in self._leaves for _, size in categories(leaf.space)]
-        self._starts = np.cumsum([0, *sizes])[:-1]
-        self.size = sum(sizes)
-
-    def read(self, mask: Any) -> np.ndarray:
-        if not self.size:
-            raise BadOutput("an action_mask needs Discrete or MultiDiscrete actions")
-        nested = isinstance(mask, Mapping) or (isinstance(mask, tuple) and np.ndim(mask[0]) != 0)
-        parts = [self._of_leaf(leaf, mask) for leaf in self._leaves] if nested else mask
-        flat = _flatten(parts) != 0
-        if flat.size != self.size:
-            raise BadOutput(f"action_mask has {flat.size} entries, but the actions have {self.size} choices")
-        if not np.logical_or.reduceat(flat, self._starts).all():
-            raise BadOutput("action_mask allows no action, yet the episode goes on")
-        return flat
-
-    @staticmethod
-    def _of_leaf(leaf: Leaf, mask: Any) -> Any:
-        try:
-            part = leaf.pick(mask)
-        except (KeyError, IndexError, TypeError):
-            part = None
-        return np.ones(sum(size for _, size in categories(leaf.space))) if part is None else part
+@np.errstate(all="ignore")
+def _cast(value: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
+    """No integer may be cut or wrap round. A float that overflows becomes infinite, which `problems` finds."""
+    cast = value.astype(dtype, copy=False)
+    if dtype.kind != "f" and cast is not value and (changed := cast != value).any():
+        raise BadOutput(
+            f"{name} holds {value[changed][0]}, which its space's dtype, {dtype}, cannot hold. "
+            "Give the space a dtype that can, such as float32"
+        )
+    return cast
 
 
-def _flatten(value: Any) -> np.ndarray:
-    if isinstance(value, list | tuple) and value:
-        return np.concatenate([_flatten(part) for part in value])
-    return np.ravel(value)
+def info_numbers(info: Mapping[Any, Any], limit: int | None = MAX_INFO_NUMBERS) -> dict[str, float]:
+    """The finite numbers and truth values of an `info`, outer ones first. A nested one is named `outer/inner`."""
+    numbers: dict[str, float] = {}
+    level = [("", info)]
+    for _ in range(MAX_INFO_DEPTH):
+        entries = [(f"{prefix}{key}", value) for prefix, mapping in level for key, value in mapping.items()]
+        level = [(f"{name}/", value) for name, value in entries if isinstance(value, Mapping)]
+        for name, value in entries:
+            if getattr(value, "shape", None) in ((), (1,)) and hasattr(value, "item"):
+                value = value.item()
+            if isinstance(value, int | float) and -1e300 < value < 1e300:
+                numbers.setdefault(writable(name), float(value))
+        if not level:
+            break
+    return dict(list(numbers.items())[:limit])
 
 
-def info_numbers(info: Mapping[Any, Any]) -> dict[str, float]:
-    """The finite numbers and truth values at the top level of an `info`."""
-    numbers = {
-        str(key): float(value)
-        for key, value in info.items()
-        if isinstance(value, int | float | np.integer | np.floating | np.bool_) and -1e300 < value < 1e300
-    }
-    return dict(list(numbers.items())[:MAX_INFO_NUMBERS])
+def writable(name: str) -> str:
+    """A name that every file format can hold. A checksum keeps long names apart."""
+    encoded = name.encode(errors="backslashreplace").replace(b"\0", b"\\0")
+    name = encoded.decode()
+    return name if len(name) <= MAX_INFO_NAME else f"{name[: MAX_INFO_NAME - 9]}~{zlib.crc32(encoded):08x}"

@@ -15,6 +15,8 @@ class EnvContext:
     index: int = 0
     """Unique among a run's training envs, and the same when an env is rebuilt."""
     worker: int = 0
+    seed: int = 0
+    """For a simulator that takes its seed when it is built. It is new at each rebuild."""
 
 
 _current: ContextVar[EnvContext] = ContextVar("env_context")

@@ -1,36 +1,53 @@
 """The one interface through which a worker steps its envs, whatever kind they are."""
 
+import copy
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ray_a3c.envs.checks import BadOutput, MaskReader, ObservationReader
+from ray_a3c.envs.checks import BadOutput, ObservationReader, undeclared_parts
 from ray_a3c.envs.context import EnvContext
+from ray_a3c.envs.isolation import Isolation
+from ray_a3c.envs.layers import find_method, statistics_warnings
+from ray_a3c.envs.masks import MaskFinder, with_mask
 from ray_a3c.envs.source import EnvSource
 from ray_a3c.envs.spaces import Spaces
 from ray_a3c.errors import ConfigError, TrainingError
 
 T = TypeVar("T")
+MAX_WARNINGS = 20
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, slots=True)
 class Episode:
-    score: float
+    return_: float
     """The raw return. On Atari, that of a whole game."""
     length: int
-    numbers: dict[str, float]
+    info: dict[str, float]
     """The numbers in the last step's `info`."""
+    agent_returns: dict[str, float] | None = None
+    """In a multi-agent env, the returns of which `return_` is the mean."""
+    rated: tuple[int, float] | None = None
+    """After a game against a past policy, that one's id, and the current policy's result."""
+
+
+def agent_return(episodes: Iterable[Episode], agent: str) -> float | None:
+    """The mean over the episodes that scored this agent."""
+    games = [episode.agent_returns or {} for episode in episodes]
+    returns = [game[agent] for game in games if agent in game]
+    return fmean(returns) if returns else None
 
 
 @dataclass(slots=True)
 class Step:
-    """What one action did in each of B envs. Arrays are [B]."""
+    """One transition of each of B envs. Arrays are [B]."""
 
     rewards: np.ndarray
     terminated: np.ndarray
@@ -45,80 +62,164 @@ class Step:
     episodes: list[Episode] = field(default_factory=list)
 
 
-class CallWatch:
+class EnvCallTimer:
     """The env call that is under way, for another thread to time."""
 
     def __init__(self) -> None:
         self.current: tuple[str, int, float] | None = None
+        self.ended = 0.0
 
     def begin(self, call: str, env_index: int) -> None:
         self.current = (call, env_index, time.monotonic())
 
     def end(self) -> None:
+        self.ended = time.monotonic()
         self.current = None
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where a batch of envs stands in the run, and how its failures are treated."""
+class EnvsSpec:
+    """The place of a batch of envs in the run, its seeds and its failure limits."""
 
     first: EnvContext
     count: int
+    """The rows. A vector env of a fixed size overrules it, so read `envs.spec.count` after the build."""
     seeds: np.random.Generator
     max_failures: int
     steps_to_recover: int
     """An env has made progress after this many good steps, or a whole episode."""
-    watch: CallWatch
+    timer: EnvCallTimer
+    calls: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """By method name, oldest first, the arguments of each call that the envs get before their first reset."""
 
 
 class Envs(ABC):
-    """A batch of envs that reset themselves, and that are rebuilt when they fail."""
+    """A batch of envs that reset themselves, and that are rebuilt when they fail.
+
+    It owns copies of all that crosses it in either direction, and the envs run with their own process state.
+    """
 
     spaces: Spaces
     observations: list[np.ndarray]
     """What to act on next: for each leaf an array [B, ...], which the next step may overwrite."""
 
-    def __init__(self, source: EnvSource, site: Site) -> None:
+    def __init__(self, source: EnvSource, spec: EnvsSpec) -> None:
         self.source = source
-        self.site = site
+        self.spec = spec
         self.masks: np.ndarray | None = None
-        """The allowed choices, [B, choices], from the first time that an env gives a mask."""
+        """The action masks, [B, categories], from the first time that an env gives a mask."""
+        self.cut_at: np.ndarray | None = None
+        """For each env, a length at which to cut its current episode short, unscored. A vector env cannot."""
         self.faults: list[str] = []
-        self._scores = np.zeros(site.count)
-        self._lengths = np.zeros(site.count, np.int64)
-        self._lives = np.zeros(site.count, np.int64)
-        self._failures = [0] * site.count
+        self.warnings: list[str] = []
+        """What the user should be told. The worker sends these to the driver, which logs them."""
+        self._isolation = Isolation()
+        self._envs: dict[int, Any] = {}
+        """By row. A vector env is row 0."""
+        self._mask_methods: dict[int, Callable[[], Any] | None] = {}
+        self._calls: dict[str, tuple[Any, ...]] = {}
+        self._set_count(spec.count)
 
-    @abstractmethod
+    def adopt(self, other: "Envs") -> None:
+        """Take over envs that are built already: a simulator can be slow to start."""
+        self._envs, other._envs = other._envs, {}
+        self._isolation = other._isolation
+        self.faults += other.faults
+        self.warnings = other.warnings
+
+    def first_env(self) -> Any:
+        """Construct only the first env, which shows what kind the source gives."""
+        return self._isolation.run(self._retry, 0, lambda: self._env(0))
+
     def build(self) -> None:
-        """Construct the envs, and learn their spaces."""
+        """Construct the envs, learn their spaces, and make the spec's calls."""
+        self._isolation.run(self._build)
+        for warning in (*self.source.warnings, *statistics_warnings(self._envs[0])):
+            self.warn(warning)
+        for name, args in self.spec.calls.items():
+            self.call(name, *args)
 
-    @abstractmethod
     def reset(self) -> None:
         """Start the first episodes."""
+        self._isolation.run(self._reset)
 
-    @abstractmethod
     def step(self, actions: list[np.ndarray]) -> Step:
         """Take one action, given for each leaf as [B, ...], in every env."""
+        return self._isolation.run(self._step, [part.copy() for part in actions])
+
+    def call(self, name: str, *args: Any) -> None:
+        """Call a method of every env. Unless it raises, each env built later gets the newest call of each name."""
+        for row in self._envs:
+            self._isolation.run(self._call, row, name, args)
+        self._calls.pop(name, None)
+        self._calls[name] = copy.deepcopy(args)
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings and len(self.warnings) < MAX_WARNINGS:
+            self.warnings.append(warning)
+
+    def close(self) -> None:
+        for row in list(self._envs):
+            self._isolation.run(self._discard, row)
 
     @abstractmethod
-    def close(self) -> None: ...
+    def _build(self) -> None: ...
+
+    @abstractmethod
+    def _reset(self) -> None: ...
+
+    @abstractmethod
+    def _step(self, actions: list[np.ndarray]) -> Step: ...
+
+    def _set_count(self, count: int) -> None:
+        self.spec = replace(self.spec, count=count)
+        self._returns = np.zeros(count)
+        self._lengths = np.zeros(count, np.int64)
+        self._lives = np.zeros(count, np.int64)
+        self._failures = [0] * count
 
     def _set_spaces(self, spaces: Spaces) -> None:
         self.spaces = spaces
         self._reader = ObservationReader(spaces.observation)
-        self._mask_reader = MaskReader(spaces.action)
-        self.observations = self._reader.empty(self.site.count)
+        self._mask_finder = MaskFinder(spaces, self.warn)
+        self.observations = self._reader.empty(self.spec.count)
 
     def _context(self, row: int) -> EnvContext:
-        return replace(self.site.first, index=self.site.first.index + row)
+        return replace(self.spec.first, index=self.spec.first.index + row)
 
-    def _read_mask(self, row: int, mask: Any) -> None:
-        if mask is None and self.masks is None:
-            return
-        if self.masks is None:
-            self.masks = np.ones((self.site.count, self._mask_reader.size), bool)
-        self.masks[row] = True if mask is None else self._mask_reader.read(mask)
+    def _env(self, row: int) -> Any:
+        if row not in self._envs:
+            seed = int(self.spec.seeds.spawn(1)[0].integers(2**30))  # a child leaves the episodes' seeds as they are
+            context = replace(self._context(row), seed=seed)
+            self.spec.timer.begin("constructor", context.index)
+            self._envs[row] = self.source.build(context, self.spec.count, self.warn)
+            try:
+                for name, args in self._calls.items():
+                    self._call(row, name, args)
+            except Exception:
+                self._discard(row)
+                raise
+        return self._envs[row]
+
+    def _call(self, row: int, name: str, args: tuple[Any, ...]) -> None:
+        self.spec.timer.begin(name, self.spec.first.index + row)
+        try:
+            method = find_method(self._envs[row], name)
+            if method is None:
+                raise ConfigError(f"neither the env nor its wrappers have a method '{name}'.")
+            method(*copy.deepcopy(args))
+        finally:
+            self.spec.timer.end()
+
+    def _inspect(self, row: int, observation: Any) -> None:
+        """Look an env over after its first reset."""
+        if row not in self._mask_methods:
+            self._mask_methods[row] = self._mask_finder.inspect(self._envs[row])
+            for name in undeclared_parts(self.spaces.observation, observation):
+                self.warn(f"{name} is not in the env's observation space, so the policy does not see it.")
+
+    def _set_mask(self, row: int, mask: np.ndarray | None) -> None:
+        self.masks = with_mask(self.masks, self.spec.count, row, mask)
 
     def _problems(self, rewards: np.ndarray) -> dict[int, BadOutput]:
         problems = self._reader.problems(self.observations)
@@ -128,26 +229,26 @@ class Envs(ABC):
         return problems
 
     def _finish_episode(self, row: int, numbers: dict[str, float]) -> Episode:
-        episode = Episode(float(self._scores[row]), int(self._lengths[row]), numbers)
-        self._scores[row] = self._lengths[row] = self._failures[row] = 0
+        episode = Episode(float(self._returns[row]), int(self._lengths[row]), numbers)
+        self._returns[row] = self._lengths[row] = self._failures[row] = 0
         return episode
 
     def _note_failure(self, row: int, error: Exception) -> None:
         """Drop the broken episode, and end the run if this env keeps failing."""
-        self.site.watch.end()
+        self.spec.timer.end()
         if isinstance(error, ConfigError):
             raise error
-        if self._lengths[row] >= self.site.steps_to_recover:
+        if self._lengths[row] >= self.spec.steps_to_recover:
             self._failures[row] = 0
         self._failures[row] += 1
-        self._scores[row] = self._lengths[row] = 0
+        self._returns[row] = self._lengths[row] = 0
         context = self._context(row)
         fault = f"worker {context.worker}, env {context.index}: "
         if isinstance(error, BadOutput):
             fault += str(error)
         else:
             fault += f"{type(error).__name__}: {error}\n{''.join(traceback.format_exception(error)).rstrip()}"
-        if self._failures[row] > self.site.max_failures:
+        if self._failures[row] > self.spec.max_failures:
             raise TrainingError(f"an env failed {self._failures[row]} time(s) in a row. {fault}") from None
         self.faults.append(fault)
 
@@ -159,13 +260,17 @@ class Envs(ABC):
                 self._note_failure(row, error)
                 time.sleep(min(0.05 * 2 ** min(self._failures[row], 8), 5))  # a licence or port may come free
             finally:
-                self.site.watch.end()
+                self.spec.timer.end()
 
-    def _close_quietly(self, row: int, env: Any) -> None:
+    def _discard(self, row: int) -> None:
         """A failed `close` must not keep the other envs open, or hide the fault that led to it."""
-        self.site.watch.begin("close", self._context(row).index)
+        env = self._envs.pop(row, None)
+        self._mask_methods.pop(row, None)
+        if env is None:
+            return
+        self.spec.timer.begin("close", self._context(row).index)
         try:
             env.close()
         except Exception:
             traceback.print_exc()
-        self.site.watch.end()
+        self.spec.timer.end()

@@ -3,137 +3,126 @@
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 
-from ray_a3c.envs.checks import info_numbers
-from ray_a3c.envs.contract import Envs, Site, Step
-from ray_a3c.envs.source import EnvSource
+from ray_a3c.envs.checks import BadOutput, info_numbers, read_flags, read_rewards
+from ray_a3c.envs.contract import Envs, Step
+from ray_a3c.envs.layers import require_distinct
 from ray_a3c.envs.spaces import Spaces, assemble
+from ray_a3c.envs.vectors import autoreset_mode, info_of, masks_by_row
 
 
 class NativeEnvs(Envs):
-    """A Gymnasium vector env, in any of its three ways to reset."""
+    """A Gymnasium vector env, in any autoreset mode."""
 
-    def __init__(self, source: EnvSource, site: Site) -> None:
-        super().__init__(source, site)
-        self._vector: VectorEnv | None = None
-        self._resetting = np.zeros(site.count, bool)
-
-    def build(self) -> None:
-        vector = self._retry(0, self._built)
-        self._autoreset = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+    def _build(self) -> None:
+        vector = self._retry(0, lambda: self._env(0))
+        require_distinct([vector])
+        self._set_count(int(getattr(vector, "num_envs", self.spec.count)))
+        self._autoreset = autoreset_mode(vector)
         self._set_spaces(Spaces(vector.single_observation_space, vector.single_action_space))
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         self._retry(0, self._begin_episodes)
 
-    def step(self, actions: list[np.ndarray]) -> Step:
+    def _step(self, actions: list[np.ndarray]) -> Step:
         try:
-            return self._step(actions)
+            return self._step_vector(actions)
         except Exception as error:
             self._note_failure(0, error)
-        self.close()
-        self.reset()
-        nowhere = np.zeros(self.site.count, bool)
-        return Step(np.zeros(self.site.count), nowhere, nowhere, valid=nowhere, restarted=~nowhere)
-
-    def close(self) -> None:
-        vector, self._vector = self._vector, None
-        if vector is not None:
-            self._close_quietly(0, vector)
-
-    def _built(self) -> VectorEnv:
-        if self._vector is None:
-            self.site.watch.begin("constructor", self.site.first.index)
-            self._vector = self.source.make_vector(self.site.first, self.site.count)
-        return self._vector
+        self._discard(0)
+        self._reset()
+        step = Step(np.zeros(self.spec.count), *np.zeros((4, self.spec.count), bool))
+        step.restarted[:] = True
+        return step
 
     def _begin_episodes(self) -> None:
-        self._scores[:] = self._lengths[:] = self._lives[:] = self._resetting[:] = 0
+        self._returns[:] = self._lengths[:] = self._lives[:] = 0
+        self._resetting = np.zeros(self.spec.count, bool)
         try:
-            vector = self._built()
-            self.site.watch.begin("reset", self.site.first.index)
+            vector = self._env(0)
+            self.spec.timer.begin("reset", self.spec.first.index)
             observations, info = vector.reset(seed=self._seed())
-            self._observe(observations, np.zeros(self.site.count))
+            self._observe(observations, np.zeros(self.spec.count))
+            self._inspect(0, observations)
             self._read_masks(info)
         except Exception:
-            self.close()
+            self._discard(0)
             raise
 
-    def _step(self, actions: list[np.ndarray]) -> Step:
-        vector = self._built()
-        self.site.watch.begin("step", self.site.first.index)
+    def _step_vector(self, actions: list[np.ndarray]) -> Step:
+        vector = self._envs[0]
+        count = self.spec.count
+        self.spec.timer.begin("step", self.spec.first.index)
         observations, rewards, terminated, truncated, info = vector.step(assemble(self.spaces.action, actions))
+        terminated = read_flags(terminated, count, "terminated")
+        truncated = read_flags(truncated, count, "truncated")
         valid = ~self._resetting
-        rewards = np.where(valid, rewards, 0.0)
+        rewards = np.where(valid, read_rewards(rewards, count), 0.0)
         self._observe(observations, rewards)
-        self._scores += rewards
+        self._returns += rewards
         self._lengths += valid
-        ended = np.logical_or(terminated, truncated)
-        step = Step(rewards, self._no_reward_follows(terminated, info), truncated, valid, restarted=ended)
+        ended = terminated | truncated
+        step = Step(rewards, self._terminations(terminated, info), truncated, valid, restarted=ended)
         for row in ended.nonzero()[0].tolist():
+            own: Any = info_of(info, row, count) if info else {}
             if not step.terminated[row]:
-                step.finals[row] = self._final_observation(row, info)
-            step.episodes.append(self._finish_episode(row, self._final_numbers(row, info)))
+                step.finals[row] = self._final_observation(row, own)
+            if self._autoreset is AutoresetMode.SAME_STEP:
+                own = own.get("final_info")
+            step.episodes.append(self._finish_episode(row, info_numbers(own) if own else {}))
 
         if self._autoreset is AutoresetMode.NEXT_STEP:
             step.restarted, self._resetting = self._resetting, ended
         self._read_masks(info, skip=None if self._autoreset is AutoresetMode.SAME_STEP else ended)
         if self._autoreset is AutoresetMode.DISABLED and step.episodes:
-            observations, info = vector.reset(options={"reset_mask": ended})
+            observations, info = vector.reset(options={"reset_mask": ended.copy()})
             self._observe(observations, rewards)
             self._read_masks(info, only=ended)
-        self.site.watch.end()
+        self.spec.timer.end()
         return step
 
     def _observe(self, observations: Any, rewards: np.ndarray) -> None:
-        self.observations = self._reader.read_batch(observations, self.site.count)
+        self.observations = self._reader.read_batch(observations, self.spec.count)
         for problem in self._problems(rewards).values():
             raise problem
 
-    def _read_masks(self, info: dict[str, Any], skip: np.ndarray | None = None, only: np.ndarray | None = None) -> None:
-        if self.masks is None and "action_mask" not in info:
+    def _read_masks(self, info: Any, skip: np.ndarray | None = None, only: np.ndarray | None = None) -> None:
+        method = self._mask_methods[0]
+        finder = self._mask_finder
+        if not (method or (finder.may_find(info) if isinstance(info, dict) else any(map(finder.may_find, info)))):
             return
-        for row in range(self.site.count) if only is None else only.nonzero()[0].tolist():
-            unused = skip is not None and skip[row]
-            self._read_mask(row, None if unused else _row_of(info, row).get("action_mask"))
+        count = self.spec.count
+        from_method = masks_by_row(method, count)
+        for row in range(count) if only is None else only.nonzero()[0].tolist():
+            if skip is not None and skip[row]:
+                self._set_mask(row, None)
+            else:
+                self._set_mask(row, finder.find(info_of(info, row, count), from_method[row], self.observations, row))
 
     def _seed(self) -> Any:
-        return int(self.site.seeds.integers(2**31 - self.site.count))
+        return int(self.spec.seeds.integers(2**31 - self.spec.count))
 
-    def _no_reward_follows(self, terminated: np.ndarray, info: dict[str, Any]) -> np.ndarray:
+    def _terminations(self, terminated: np.ndarray, info: dict[str, Any]) -> np.ndarray:
         return terminated
 
     def _final_observation(self, row: int, info: dict[str, Any]) -> list[np.ndarray]:
-        if self._autoreset is AutoresetMode.SAME_STEP:
-            return self._reader.read_one(info["final_obs"][row])
-        return [array[row : row + 1].copy() for array in self.observations]
-
-    def _final_numbers(self, row: int, info: dict[str, Any]) -> dict[str, float]:
-        final = info.get("final_info", {}) if self._autoreset is AutoresetMode.SAME_STEP else info
-        return info_numbers(_row_of(final, row)) if final else {}
+        if self._autoreset is not AutoresetMode.SAME_STEP:
+            return [array[row : row + 1].copy() for array in self.observations]
+        if info.get("final_obs") is None:
+            raise BadOutput("a truncated episode has no final_obs (or terminal_observation) in its info")
+        return self._reader.read_one(info["final_obs"])
 
 
 class AtariEnvs(NativeEnvs):
     """ALE's C++ vector env. A lost life ends the return that is trained on, but not the game."""
 
     def _seed(self) -> Any:
-        return self.site.seeds.integers(2**31, size=self.site.count)
+        return self.spec.seeds.integers(2**31, size=self.spec.count)
 
-    def _no_reward_follows(self, terminated: np.ndarray, info: dict[str, Any]) -> np.ndarray:
+    def _terminations(self, terminated: np.ndarray, info: dict[str, Any]) -> np.ndarray:
         # After a game that was cut short, `lives` is already the next game's, which may start with fewer.
         same_game = info["episode_frame_number"] >= self._lengths * self.source.frames_per_step
         lost_life = (info["lives"] < self._lives) & same_game
-        self._lives = info["lives"]
+        self._lives[:] = info["lives"]
         return terminated | lost_life
-
-
-def _row_of(info: dict[str, Any], row: int) -> dict[str, Any]:
-    """One env's part of a merged `info`, in which `_key` says which envs gave `key`."""
-    return {
-        key: _row_of(value, row) if isinstance(value, dict) else value[row]
-        for key, value in info.items()
-        if isinstance(value, dict | np.ndarray)
-        and not str(key).startswith("_")
-        and (f"_{key}" not in info or info[f"_{key}"][row])
-    }

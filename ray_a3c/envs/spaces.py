@@ -1,13 +1,14 @@
 """Nested spaces as flat lists of leaves, which is the form that envs, models and files share."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from ray_a3c.envs.agents import Agents, listed
 from ray_a3c.errors import ConfigError
 
 LeafSpace = Box | Discrete | MultiDiscrete | MultiBinary
@@ -17,6 +18,15 @@ LeafSpace = Box | Discrete | MultiDiscrete | MultiBinary
 class Spaces:
     observation: Space
     action: Space
+    agents: Agents | None = None
+    """Those of a multi-agent env, whose two spaces are then `Dict`s by agent."""
+    state: Space | None = None
+    """What a central critic sees."""
+
+    def of(self, agent: str) -> "Spaces":
+        assert isinstance(self.observation, Dict)
+        assert isinstance(self.action, Dict)
+        return Spaces(self.observation[agent], self.action[agent], None, self.state)
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,7 @@ def assemble(space: Space, values: Iterable[Any]) -> Any:
 
 
 def categories(space: LeafSpace) -> list[tuple[int, int]]:
-    """(first value, number of values) of each choice in a `Discrete` or `MultiDiscrete` space."""
+    """(first value, number of values) of each variable in a `Discrete` or `MultiDiscrete` space."""
     if isinstance(space, Discrete):
         return [(int(space.start), int(space.n))]
     if isinstance(space, MultiDiscrete):
@@ -112,6 +122,56 @@ def space_from_json(data: dict[str, Any]) -> Space:
             return MultiDiscrete(data["n"], start=data["start"], dtype=data["dtype"])
         case _:
             return MultiBinary(data["shape"][0] if len(data["shape"]) == 1 else data["shape"])
+
+
+def spaces_record(spaces: Spaces) -> dict[str, Any]:
+    """The spaces as a checkpoint's record has them."""
+    named = {"observation_space": spaces.observation, "action_space": spaces.action, "state_space": spaces.state}
+    record = {name: space_to_json(space) for name, space in named.items() if space is not None}
+    return record | ({"agents": asdict(spaces.agents)} if spaces.agents else {})
+
+
+def saved_spaces(record: Mapping[str, Any]) -> Spaces:
+    agents = record.get("agents")
+    return Spaces(
+        space_from_json(record["observation_space"]),
+        space_from_json(record["action_space"]),
+        Agents(**agents | {"groups": tuple(map(tuple, agents["groups"]))}) if agents else None,
+        space_from_json(record["state_space"]) if "state_space" in record else None,
+    )
+
+
+def space_change(trained: Spaces, present: Spaces, observation_bounds: bool = True) -> str | None:
+    """The first difference, in words. Without `observation_bounds`, a `Box` observation need only keep its shape."""
+    agents_before, agents_now = (spaces.agents.names if spaces.agents else [] for spaces in (trained, present))
+    if set(agents_before) != set(agents_now):
+        return f"the env's agents are now {listed(agents_now) or 'none'}, but were {listed(agents_before) or 'none'}"
+    for root in ("observation", "action"):
+        before, now = (
+            {leaf.name: leaf.space for leaf in leaves(getattr(spaces, root), root)} for spaces in (trained, present)
+        )
+        for name in {**before, **now}:
+            if name not in before or name not in now:
+                return f"the env's {root} space now has {', '.join(now)}, but had {', '.join(before)}"
+            old, new = before[name], now[name]
+            lenient = root == "observation" and not observation_bounds and isinstance(old, Box) and isinstance(new, Box)
+            if old.shape != new.shape if lenient else space_to_json(old) != space_to_json(new):
+                return f"the env's {name} space is now {new}, but was {old}"
+    return None
+
+
+def require_same_spaces(trained: Spaces, present: Spaces, observation_bounds: bool = True) -> None:
+    if change := space_change(trained, present, observation_bounds):
+        raise ConfigError(f"{change}. That is not what this run trained on: restore the env, or start a new run.")
+
+
+def require_same_sharing(trained: Spaces, present: Spaces) -> None:
+    """Networks and the agents' identities are numbered in the order of `possible_agents`."""
+    if trained.agents and present.agents and trained.agents.groups != present.agents.groups:
+        raise ConfigError(
+            f"the env now lists its agents as {listed(present.agents.names)}, and this run trained on "
+            f"{listed(trained.agents.names)}. Restore their order."
+        )
 
 
 def _bound(bound: np.ndarray) -> list[Any]:

@@ -1,1 +1,1 @@
-"""The network and its parts. Only `moments` is free of torch."""
+"""The network and its parts. `spec`, `images`, `moments` and `value_units` are free of torch."""

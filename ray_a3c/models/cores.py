@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from ray_a3c.models.memory import require_memory
+
 
 class Core(nn.Module):
     """An LSTM, whose state is h and c side by side, or a GRU."""
@@ -14,6 +16,7 @@ class Core(nn.Module):
         super().__init__()
         self._is_lstm = kind == "lstm"
         self.state_size = 2 * size if self._is_lstm else size
+        require_memory((8 if self._is_lstm else 6) * size**2)
         self.cell = nn.LSTM(size, size) if self._is_lstm else nn.GRU(size, size)
         for parameter in self.cell.parameters():
             if parameter.ndim == 2:
@@ -22,20 +25,20 @@ class Core(nn.Module):
                 nn.init.zeros_(parameter)
 
     def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One step, spelt out: that is quicker than torch's module at this size, and exports to ONNX."""
+        """One step, written out: that is faster than torch's module at this size, and exports to ONNX."""
         input_weight, hidden_weight, input_bias, hidden_bias = self.cell.parameters()
         from_input = linear(features, input_weight, input_bias)
         if self._is_lstm:
-            hidden, memory = state.chunk(2, dim=1)
+            hidden, cell = state.chunk(2, dim=1)
             gates = from_input + linear(hidden, hidden_weight, hidden_bias)
-            write, keep, candidate, read = gates.chunk(4, dim=1)
-            memory = keep.sigmoid() * memory + write.sigmoid() * candidate.tanh()
-            hidden = read.sigmoid() * memory.tanh()
-            return hidden, torch.cat([hidden, memory], dim=1)
-        reset, keep, candidate = from_input.chunk(3, dim=1)
-        reset_h, keep_h, candidate_h = linear(state, hidden_weight, hidden_bias).chunk(3, dim=1)
+            input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            hidden = output_gate.sigmoid() * cell.tanh()
+            return hidden, torch.cat([hidden, cell], dim=1)
+        reset, update, candidate = from_input.chunk(3, dim=1)
+        reset_h, update_h, candidate_h = linear(state, hidden_weight, hidden_bias).chunk(3, dim=1)
         candidate = (candidate + (reset + reset_h).sigmoid() * candidate_h).tanh()
-        hidden = candidate + (keep + keep_h).sigmoid() * (state - candidate)
+        hidden = candidate + (update + update_h).sigmoid() * (state - candidate)
         return hidden, hidden
 
     def unroll(self, features: Tensor, state: Tensor, restarted: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Action distributions as plain tensor arithmetic: torch's `Distribution` objects cost more than the net.
 
-Each takes its slice of the policy head's outputs, [B, size]. A choice is what the distribution drew;
+Each takes its slice of the policy head's outputs, [B, size]. A raw action is what the distribution drew;
 `to_env` turns it into the action that the env gets.
 """
 
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ray_a3c.envs.spaces import Leaf, categories, leaves
+from ray_a3c.errors import ConfigError
 
 FORBIDDEN = -1e9
 """The logit of a masked action. Minus infinity would make the entropy NaN."""
@@ -32,17 +33,24 @@ class Distribution(nn.Module, ABC):
 
     @abstractmethod
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Noise that turns the most likely choice into a sample."""
+        """Noise that turns the most likely action into a sample."""
 
     @abstractmethod
-    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor: ...
+    def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor: ...
 
     @abstractmethod
-    def score(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability of the choices, and the entropy, both [B]."""
+    def log_prob_and_entropy(self, outputs: Tensor, raw_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability of the raw actions, and the entropy, both [B]."""
 
-    def to_env(self, choices: Tensor) -> Tensor:
-        return choices.reshape(-1, *self._shape).to(self._dtype)
+    def to_env(self, raw_actions: Tensor) -> Tensor:
+        return raw_actions.reshape(-1, *self._shape).to(self._dtype)
+
+    @abstractmethod
+    def env_log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """The log-probability, [B], that the env gets these actions, [B, variables]."""
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        raise ConfigError("Box actions have no list of probabilities. Use log_prob.")
 
 
 class Categorical(Distribution):
@@ -55,41 +63,56 @@ class Categorical(Distribution):
         starts, self._sizes = zip(*categories(leaf.space), strict=True)
         self.size = sum(self._sizes)
         self._is_plain = starts == (0,) and self._shape == () and self._dtype == torch.int64
-        """An ordinary `Discrete`, which is common enough to be worth its own short path."""
+        """An ordinary `Discrete`, which is common enough to be worth its own fast path."""
         self.register_buffer("starts", torch.tensor(starts), persistent=False)
 
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return random.gumbel(size=shape)
 
-    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
-        scores = outputs if noise is None else outputs + noise
+    def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        logits = outputs if noise is None else outputs + noise
         if len(self._sizes) == 1:
-            return scores.argmax(dim=1, keepdim=True)
-        return torch.stack([part.argmax(dim=1) for part in scores.split(self._sizes, dim=1)], dim=1)
+            return logits.argmax(dim=1, keepdim=True)
+        return torch.stack([part.argmax(dim=1) for part in logits.split(self._sizes, dim=1)], dim=1)
 
-    def score(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        scores = []
-        for logits, choice in zip(_split(outputs, self._sizes), _split(choices, [1] * len(self._sizes)), strict=True):
-            logs = logits.log_softmax(dim=1)
-            scores.append((logs.gather(1, choice)[:, 0], -(logs.exp() * logs).sum(dim=1)))
-        return _total(scores)
+    def log_prob_and_entropy(self, outputs: Tensor, raw_actions: Tensor) -> tuple[Tensor, Tensor]:
+        terms = []
+        columns = _split(raw_actions, [1] * len(self._sizes))
+        for logits, category in zip(_split(outputs, self._sizes), columns, strict=True):
+            log_probs = logits.log_softmax(dim=1)
+            terms.append((log_probs.gather(1, category)[:, 0], -(log_probs.exp() * log_probs).sum(dim=1)))
+        return _total(terms)
 
-    def to_env(self, choices: Tensor) -> Tensor:
-        return choices.view(-1) if self._is_plain else super().to_env(choices + self.starts)
+    def to_env(self, raw_actions: Tensor) -> Tensor:
+        return raw_actions.view(-1) if self._is_plain else super().to_env(raw_actions + self.starts)
+
+    def env_log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        log_probs, _ = self.log_prob_and_entropy(outputs, actions.long() - self.starts)
+        return log_probs.masked_fill(log_probs < FORBIDDEN / 2, -math.inf)
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return torch.cat([logits.softmax(dim=1) for logits in _split(outputs, self._sizes)], dim=1)
 
 
 class Bernoulli(Distribution):
-    """`MultiBinary`: independent coins."""
+    """`MultiBinary`: independent Bernoulli variables."""
 
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return random.logistic(size=shape)
 
-    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+    def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
         return ((outputs if noise is None else outputs + noise) > 0).float()
 
-    def score(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+    def log_prob_and_entropy(self, outputs: Tensor, raw_actions: Tensor) -> tuple[Tensor, Tensor]:
         log_total = softplus(outputs)
-        return (choices * outputs - log_total).sum(dim=1), (log_total - outputs.sigmoid() * outputs).sum(dim=1)
+        return (raw_actions * outputs - log_total).sum(dim=1), (log_total - outputs.sigmoid() * outputs).sum(dim=1)
+
+    def env_log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        log_probs, _ = self.log_prob_and_entropy(outputs, actions.float())
+        return log_probs.masked_fill(((actions != 0) & (actions != 1)).any(dim=1), -math.inf)
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid().reshape(-1, *self._shape)
 
 
 class Gaussian(Distribution):
@@ -116,17 +139,39 @@ class Gaussian(Distribution):
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return random.standard_normal(shape)
 
-    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+    def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
         return outputs if noise is None else outputs + self.log_std.exp() * noise
 
-    def score(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        deviations = (choices - outputs) * (-self.log_std).exp()
+    def log_prob_and_entropy(self, outputs: Tensor, raw_actions: Tensor) -> tuple[Tensor, Tensor]:
+        deviations = (raw_actions - outputs) * (-self.log_std).exp()
         log_scale = self.log_std.sum() + self.size * math.log(2 * math.pi) / 2
         return -deviations.square().sum(dim=1) / 2 - log_scale, (log_scale + self.size / 2).expand(len(outputs))
 
-    def to_env(self, choices: Tensor) -> Tensor:
-        actions = (self.centre + self.radius * choices).maximum(self.low).minimum(self.high)
+    def is_clipped(self, raw_actions: Tensor) -> Tensor:
+        actions = self.centre + self.radius * raw_actions
+        return (actions < self.low) | (actions > self.high)
+
+    def to_env(self, raw_actions: Tensor) -> Tensor:
+        actions = (self.centre + self.radius * raw_actions).maximum(self.low).minimum(self.high)
         return super().to_env(actions if self._dtype.is_floating_point else actions.round())
+
+    def env_log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """A density in the env's units. Clipping gives a bound its whole tail, and rounding an integer its interval."""
+        actions, low, high = (part.float() for part in (actions, self.low, self.high))
+        mean = (self.centre + self.radius * outputs).float()
+        std = (self.radius * self.log_std.exp()).float().clamp(min=1e-30)
+        half = 0.0 if self._dtype.is_floating_point else 0.5
+        lower = ((actions - half - mean) / std).masked_fill(actions <= low, -math.inf)
+        upper = ((actions + half - mean) / std).masked_fill(actions >= high, math.inf)
+        # erfc is exact only in the upper tail, so an interval below the mean is mirrored.
+        mirrored = lower < -upper
+        near = torch.where(mirrored, -upper, lower) / math.sqrt(2)
+        far = torch.where(mirrored, -lower, upper) / math.sqrt(2)
+        log_probs = ((near.erfc() - far.erfc()) / 2).log()
+        if not half:
+            log_density = -lower.square() / 2 - std.log() - math.log(2 * math.pi) / 2
+            log_probs = torch.where((actions > low) & (actions < high), log_density, log_probs)
+        return log_probs.masked_fill((actions < low) | (actions > high), -math.inf).sum(dim=1)
 
 
 class ActionDistribution(nn.Module):
@@ -140,10 +185,12 @@ class ActionDistribution(nn.Module):
         self.parts = nn.ModuleList(self._parts)
         self._sizes = [part.size for part in self._parts]
         self.size = sum(self._sizes)
-        # For each output, its place in a mask that has one more True at its end.
+        self.gaussian = torch.tensor(np.repeat([isinstance(part, Gaussian) for part in self._parts], self._sizes))
+        """Which columns of the noise are standard normal. Like the noise, it stays on the CPU."""
+        # For each output, its index in a mask that has one more True at its end.
         discrete = np.repeat([isinstance(part, Categorical) for part in self._parts], self._sizes)
-        places = np.where(discrete, discrete.cumsum() - 1, discrete.sum())
-        self.register_buffer("maskable", torch.tensor(places), persistent=False)
+        indices = np.where(discrete, discrete.cumsum() - 1, discrete.sum())
+        self.register_buffer("maskable", torch.tensor(indices), persistent=False)
 
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> Tensor:
         parts = [part.noise(random, (*shape, part.size)) for part in self._parts]
@@ -152,25 +199,40 @@ class ActionDistribution(nn.Module):
     def masked(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
         if masks is None:
             return outputs
-        allowed = torch.cat([masks, torch.ones_like(masks[:, :1])], dim=1).index_select(1, self.maskable)
-        return outputs.masked_fill(~allowed, FORBIDDEN)
+        if masks.shape[1] < self.size:
+            masks = torch.cat([masks, torch.ones_like(masks[:, :1])], dim=1).index_select(1, self.maskable)
+        return outputs.where(masks, FORBIDDEN)
 
-    def choose(self, outputs: Tensor, noise: Tensor | None) -> list[Tensor]:
-        """A sample for each leaf, or with no noise its most likely choice."""
+    def sample(self, outputs: Tensor, noise: Tensor | None) -> list[Tensor]:
+        """A sample for each leaf, or with no noise its most likely action."""
         if len(self._parts) == 1:
-            return [self._parts[0].choose(outputs, noise)]
+            return [self._parts[0].sample(outputs, noise)]
         noises = [None] * len(self._parts) if noise is None else _split(noise, self._sizes)
         triples = zip(self._parts, _split(outputs, self._sizes), noises, strict=True)
-        return [part.choose(own, own_noise) for part, own, own_noise in triples]
+        return [part.sample(own, own_noise) for part, own, own_noise in triples]
 
-    def score(self, outputs: Tensor, choices: list[Tensor]) -> tuple[Tensor, Tensor]:
-        triples = zip(self._parts, _split(outputs, self._sizes), choices, strict=True)
-        return _total([part.score(own, chosen) for part, own, chosen in triples])
+    def log_prob_and_entropy(self, outputs: Tensor, raw_actions: list[Tensor]) -> tuple[Tensor, Tensor]:
+        triples = zip(self._parts, _split(outputs, self._sizes), raw_actions, strict=True)
+        return _total([part.log_prob_and_entropy(own, raw) for part, own, raw in triples])
 
-    def to_env(self, choices: list[Tensor]) -> list[Tensor]:
+    def saturation(self, raw_actions: list[Tensor]) -> float | None:
+        """The share of `Box` actions that were clipped to a bound, if there are such actions."""
+        pairs = zip(self._parts, raw_actions, strict=True)
+        flags = [part.is_clipped(raw) for part, raw in pairs if isinstance(part, Gaussian)]
+        return torch.cat(flags, dim=1).float().mean().item() if flags else None
+
+    def to_env(self, raw_actions: list[Tensor]) -> list[Tensor]:
         if len(self._parts) == 1:
-            return [self._parts[0].to_env(choices[0])]
-        return [part.to_env(chosen) for part, chosen in zip(self._parts, choices, strict=True)]
+            return [self._parts[0].to_env(raw_actions[0])]
+        return [part.to_env(raw) for part, raw in zip(self._parts, raw_actions, strict=True)]
+
+    def env_log_prob(self, outputs: Tensor, actions: list[Tensor]) -> Tensor:
+        triples = zip(self._parts, _split(outputs, self._sizes), actions, strict=True)
+        terms = [part.env_log_prob(own, action.reshape(own.shape[0], -1)) for part, own, action in triples]
+        return sum(terms[1:], terms[0])
+
+    def probabilities(self, outputs: Tensor) -> list[Tensor]:
+        return [part.probabilities(own) for part, own in zip(self._parts, _split(outputs, self._sizes), strict=True)]
 
 
 def _distribution_of(leaf: Leaf, initial_std: float) -> Distribution:
@@ -183,6 +245,6 @@ def _split(columns: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
     return [columns] if len(sizes) == 1 else columns.split(list(sizes), dim=1)
 
 
-def _total(scores: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    log_probabilities, entropies = zip(*scores, strict=True)
-    return sum(log_probabilities[1:], log_probabilities[0]), sum(entropies[1:], entropies[0])
+def _total(terms: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    log_probs, entropies = zip(*terms, strict=True)
+    return sum(log_probs[1:], log_probs[0]), sum(entropies[1:], entropies[0])

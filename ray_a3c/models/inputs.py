@@ -1,29 +1,19 @@
 """From raw observations to the floats that an encoder takes: normalised, or one-hot."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
 from ray_a3c.envs.spaces import Leaf, categories
+from ray_a3c.models.images import image_layout
 from ray_a3c.models.moments import Moments
 
 CLIP = 10.0
 IMAGE_SAMPLES = 3200
 """Image statistics cost as much as acting does, so they freeze after this many observations."""
-
-
-def image_layout(leaf: Leaf) -> str | None:
-    """ "chw", "hwc" or "hw" for an image. Grids under 16 cells a side do better as plain vectors."""
-    shape = leaf.shape
-    if not isinstance(leaf.space, Box):
-        return None
-    if len(shape) == 2 and min(shape) >= 16 and leaf.dtype == np.uint8:
-        return "hw"
-    if len(shape) == 3:
-        layout, sides = ("chw", shape[1:]) if shape[0] < shape[2] else ("hwc", shape[:2])
-        return layout if min(sides) >= 16 else None
-    return None
 
 
 class Scaled(nn.Module):
@@ -42,9 +32,11 @@ class Scaled(nn.Module):
         """Whether more observations should be added to these statistics."""
         return self.normalise
 
-    def set_moments(self, moments: Moments) -> None:
+    def set_moments(self, moments: Moments, robust: bool) -> None:
+        # The robust floor is float32's rounding of the mean, which is all the variance that a constant has.
+        floor = (1e-6 * moments.mean) ** 2 + 1e-30 if robust else 1e-8
         self.shift.copy_(torch.tensor(moments.mean))
-        self.scale.copy_(torch.tensor((moments.variance + 1e-8) ** -0.5))
+        self.scale.copy_(torch.tensor((moments.variance + floor) ** -0.5))
 
     def forward(self, raw: Tensor) -> Tensor:
         if not self.normalise:
@@ -53,11 +45,11 @@ class Scaled(nn.Module):
 
 
 class Pixels(Scaled):
-    """An image, less each pixel's mean, over one standard deviation: most pixels have none of their own."""
+    """Subtracts the per-pixel mean, and divides by one standard deviation for all pixels, as most never vary."""
 
     def __init__(self, leaf: Leaf, normalise: bool, for_convolution: bool) -> None:
         super().__init__(leaf, normalise)
-        self._layout = image_layout(leaf) if for_convolution else None
+        self._layout = image_layout(leaf, stacks=True) if for_convolution else None
         self._level = 1.0 if leaf.dtype == np.uint8 else 1 / 255
         self.shift = self._arrange(self.shift[None])
         self.scale = torch.tensor(1 / (255 * self._level))
@@ -65,7 +57,7 @@ class Pixels(Scaled):
     def wants(self, moments: Moments | None) -> bool:
         return self.normalise and (moments is None or moments.count < IMAGE_SAMPLES)
 
-    def set_moments(self, moments: Moments) -> None:
+    def set_moments(self, moments: Moments, robust: bool) -> None:
         self.shift.copy_(self._arrange(torch.tensor(moments.mean)[None]))
         self.scale.fill_(1 / max(float(moments.variance.mean()) ** 0.5, self._level))
 
@@ -74,7 +66,11 @@ class Pixels(Scaled):
 
     def _arrange(self, images: Tensor) -> Tensor:
         """[B, C, H, W] over channels-last memory, in which CPU convolutions are fastest."""
-        if self._layout == "chw":
+        if self._layout == "fhwc":  # each frame's colours become channels
+            return images.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
+        if self._layout == "fchw":
+            images = images.flatten(1, 2)
+        if self._layout in ("chw", "fchw"):
             return images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
         if self._layout == "hwc":
             return images.permute(0, 3, 1, 2)
@@ -82,16 +78,16 @@ class Pixels(Scaled):
 
 
 class OneHot(nn.Module):
-    """A `Discrete` or `MultiDiscrete` leaf as its one-hot vectors, side by side."""
+    """A `Discrete` or `MultiDiscrete` leaf as its concatenated one-hot vectors."""
 
     column: Tensor
     value: Tensor
 
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
-        choices = categories(leaf.space)
-        column = [index for index, (_, size) in enumerate(choices) for _ in range(size)]
-        value = [start + offset for start, size in choices for offset in range(size)]
+        variables = categories(leaf.space)
+        column = [index for index, (_, size) in enumerate(variables) for _ in range(size)]
+        value = [start + offset for start, size in variables for offset in range(size)]
         self.register_buffer("column", torch.tensor(column), persistent=False)
         self.register_buffer("value", torch.tensor(value), persistent=False)
 
@@ -99,7 +95,22 @@ class OneHot(nn.Module):
         return (raw.long().reshape(raw.shape[0], -1).index_select(1, self.column) == self.value).float()
 
 
-def make_input(leaf: Leaf, normalise: bool, for_convolution: bool) -> nn.Module:
+class SharedRows(Scaled):
+    """One normaliser for all the rows of a leaf, so that equal rows stay equal. A vector's rows are its numbers."""
+
+    def __init__(self, leaf: Leaf, normalise: bool) -> None:
+        self.row_shape = leaf.shape[-1:] if len(leaf.shape) > 1 else ()
+        super().__init__(replace(leaf, space=Box(-np.inf, np.inf, self.row_shape)), normalise)
+
+
+def make_input(leaf: Leaf, normalise: bool, for_convolution: bool, treatment: str | None = None) -> nn.Module:
+    """`treatment` is what the user's module asks for this leaf: "rows", "none", or nothing."""
     if categories(leaf.space):
         return OneHot(leaf)
-    return Pixels(leaf, normalise, for_convolution) if image_layout(leaf) else Scaled(leaf, normalise)
+    if treatment == "rows" and isinstance(leaf.space, Box):
+        return SharedRows(leaf, normalise)
+    if treatment == "none":
+        return Scaled(leaf, normalise=False)
+    return (
+        Pixels(leaf, normalise, for_convolution) if for_convolution or image_layout(leaf) else Scaled(leaf, normalise)
+    )

@@ -1,105 +1,181 @@
 """The actor-critic network, from raw observations to the env's actions."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
+from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
-from ray_a3c.envs.spaces import leaves
+from ray_a3c.envs.spaces import Leaf, categories, leaves
 from ray_a3c.errors import ConfigError
-from ray_a3c.models.blueprint import Blueprint
 from ray_a3c.models.cores import Core
 from ray_a3c.models.distributions import ActionDistribution
-from ray_a3c.models.encoders import PUBLISHED, ImagesAndVectors, Perceptron, UserEncoder, orthogonal
-from ray_a3c.models.inputs import Scaled, image_layout, make_input
-from ray_a3c.models.moments import Moments, Statistics
+from ray_a3c.models.encoders import MLP, PUBLISHED, AgentModulation, ImagesAndVectors, UserEncoder, dense
+from ray_a3c.models.images import image_layout
+from ray_a3c.models.inputs import Pixels, Scaled, SharedRows, make_input
+from ray_a3c.models.memory import require_memory
+from ray_a3c.models.moments import Moments, Statistics, winsorized
+from ray_a3c.models.spec import ModelSetting, NetworkSpec
+from ray_a3c.models.value_units import ValueUnits
+
+LEAST_WEIGHTS_PER_CATEGORY = 8
 
 
 class Network(nn.Module):
-    """inputs -> encoder -> core, if any -> policy and value heads.
+    """inputs -> encoder -> recurrent core, if any -> policy and value heads.
 
-    A plain perceptron is cheap and learns better unshared, so there the critic has an encoder of its own.
-    The heads see the encoder's features beside the core's, so a core never stands in the way of reflexes.
+    A plain MLP is cheap and learns better unshared, so there the critic has an encoder of its own.
+    The heads see the encoder's features beside the core's, a skip connection that keeps a reactive policy easy.
+
+    Inputs are the observation's leaves, then the agent's identity if several share the network, and then the leaves
+    of a central critic's state. Acting does without the last.
     """
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    policy_head: nn.Linear
+    """Absent if the user's encoder gives the policy's outputs itself."""
+
+    def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
-        observed = leaves(blueprint.spaces.observation, "observation")
-        model, width = blueprint.model, blueprint.model_kwargs.get("width")
-        is_image = [image_layout(leaf) is not None for leaf in observed]
+        self.spaces = spec.spaces
+        observed = leaves(spec.spaces.observation, "observation")
+        self._robust_statistics = spec.robust_statistics
+        model, width = spec.model, spec.model_kwargs.get("width")
+        is_image = [image_layout(leaf, spec.stacks_are_images) is not None for leaf in observed]
         self.convolves = isinstance(model, str) and model != "mlp" and any(is_image)
         if isinstance(model, str) and model in PUBLISHED and not self.convolves:
             raise ConfigError(f"model '{model}' needs an image, and the observation holds none.")
-        self._inputs = [make_input(leaf, blueprint.normalize_observations, self.convolves) for leaf in observed]
+        for leaf in (*observed, *leaves(spec.spaces.action, "action")):
+            require_memory(LEAST_WEIGHTS_PER_CATEGORY * sum(size for _, size in categories(leaf.space)))
+        own = None if isinstance(model, str) else UserEncoder(model, spec.spaces.observation, spec.model_kwargs)
+        treatments = [None] * len(observed) if own is None else own.treatments(observed)
+        self._inputs = [
+            make_input(leaf, spec.normalize_observations, self.convolves and image, treatment)
+            for leaf, image, treatment in zip(observed, is_image, treatments, strict=True)
+        ]
+        identity = leaves(Discrete(spec.sharing_agents), "agent") if spec.sharing_agents > 1 else []
+        central = [] if spec.spaces.state is None else leaves(spec.spaces.state, "state")
+        self._inputs += [
+            make_input(leaf, spec.normalize_observations, _is_image(leaf, model)) for leaf in identity + central
+        ]
+        self.actor_inputs = len(observed) + len(identity)
         self.inputs = nn.ModuleList(self._inputs)
-        examples = self.prepare([torch.from_numpy(np.zeros((1, *leaf.shape), leaf.dtype)) for leaf in observed])
+        blanks = [np.zeros((1, *leaf.shape), leaf.dtype) for leaf in observed + identity + central]
+        examples = self.prepare(list(map(torch.from_numpy, blanks)))
 
         self.encoder: nn.Module
-        if not isinstance(model, str):
-            self.encoder = UserEncoder(model, blueprint.spaces.observation, blueprint.model_kwargs)
+        if own is not None:
+            self.encoder = own
         elif self.convolves:
-            self.encoder = ImagesAndVectors(examples, is_image, model, width)
+            self.encoder = ImagesAndVectors(examples, is_image, str(model), width)
         else:
-            self.encoder = Perceptron(examples, width)
-        size = _feature_size(self.encoder, examples)
-        self.core = None if blueprint.recurrent == "none" else Core(blueprint.recurrent, size)
-        unshared = isinstance(self.encoder, Perceptron) and self.core is None
-        self.critic_encoder = Perceptron(examples, width) if unshared else None
+            self.encoder = MLP(examples[: self.actor_inputs], width)
+        is_mlp = isinstance(self.encoder, MLP)
+        self._encoder_inputs = self.actor_inputs if is_mlp else len(observed)
+        size, own_outputs = _try_encoder(self.encoder, examples[: self._encoder_inputs])
+        self.modulation = AgentModulation(spec.sharing_agents, size) if identity and not is_mlp else None
+        self.core = None if spec.recurrent == "none" else Core(spec.recurrent, size)
 
-        self.distribution = ActionDistribution(blueprint.spaces.action, blueprint.initial_std)
+        # A critic that shares the actor's features needs an encoder only for a central state.
+        self._shares_features = not is_mlp or self.core is not None
+        self._critic_inputs = slice(len(observed) if self._shares_features else 0, None)
+        self.critic_encoder: nn.Module | None = None
+        critic_size = 0
+        if central or not self._shares_features:
+            images = [False] * self.actor_inputs + [_is_image(leaf, model) for leaf in central]
+            seen = examples[self._critic_inputs]
+            self.critic_encoder = _encoder_for(seen, images[self._critic_inputs], width if own is None else None)
+            critic_size, _ = _try_encoder(self.critic_encoder, seen)
+
+        self.distribution = ActionDistribution(spec.spaces.action, spec.initial_std)
         head_size = size if self.core is None else 2 * size
-        self.policy_head = orthogonal(nn.Linear(head_size, self.distribution.size), gain=0.01)
-        self.value_head = orthogonal(nn.Linear(head_size, 1), gain=1.0)
+        if own_outputs is None:
+            self.policy_head = dense(head_size, self.distribution.size, gain=0.01)
+        else:
+            _check_own_outputs(own_outputs, self.distribution.size, spec.recurrent)
+        self.value_head = dense(self._shares_features * head_size + critic_size, 1, gain=1.0)
+        self.spent_head = dense(self.value_head.in_features, 1, gain=0.0) if spec.centres_rewards else None
+        """It only serves to give values in the env's units: see `ValueUnits`."""
 
     @staticmethod
-    def build(blueprint: Blueprint) -> "Network":
-        """The same network in every process, with torch's own generator left as it was."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(blueprint.seed)
-            return Network(blueprint)
+    def build(spec: NetworkSpec) -> "Network":
+        """The same float32 network in every process, with torch's generator and default dtype left as they were."""
+        callers_dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(spec.seed)
+                return Network(spec)
+        finally:
+            torch.set_default_dtype(callers_dtype)
+
+    def users_auxiliary_loss(self) -> Callable[..., Any] | None:
+        return getattr(self.encoder.module, "auxiliary_loss", None) if isinstance(self.encoder, UserEncoder) else None
 
     def initial_state(self, count: int) -> Tensor | None:
         return None if self.core is None else self.value_head.weight.new_zeros(count, self.core.state_size)
 
     def prepare(self, observations: list[Tensor]) -> list[Tensor]:
-        return [module.forward(raw) for module, raw in zip(self._inputs, observations, strict=True)]
+        return [module.forward(raw) for module, raw in zip(self._inputs, observations, strict=False)]
 
-    def act(
-        self, observations: list[Tensor], state: Tensor | None, masks: Tensor | None, noise: Tensor | None
-    ) -> tuple[list[Tensor], Tensor | None]:
-        """The choices for a batch of raw observations, and the next state. With no noise, greedy ones."""
-        features, state = self._features(self.prepare(observations), state)
-        distribution = self.distribution
-        return distribution.choose(distribution.masked(self.policy_head(features), masks), noise), state
+    def policy(
+        self, observations: list[Tensor], state: Tensor | None, masks: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The distribution's masked logits or means for a batch of raw observations, and the next state."""
+        features, outputs, state = self._features(self.prepare(observations[: self.actor_inputs]), state)
+        return self.distribution.masked(self.policy_head(features) if outputs is None else outputs, masks), state
 
-    def value(self, observations: list[Tensor], state: Tensor | None) -> Tensor:
+    def value(self, observations: list[Tensor], state: Tensor | None, units: ValueUnits | None = None) -> Tensor:
+        """In the units of training, or with `units` in the env's."""
+        if len(observations) < len(self._inputs):
+            raise ConfigError("this policy has no value for an observation alone: its central critic needs the state.")
         inputs = self.prepare(observations)
-        features = self.critic_encoder(inputs) if self.critic_encoder else self._features(inputs, state)[0]
-        return self.value_head(features)[:, 0]
+        features = self._critic_features(inputs, self._features(inputs, state)[0] if self._shares_features else None)
+        values = self.value_head(features)[:, 0]
+        if units is None:
+            return values
+        spent = self.spent_head(features)[:, 0] if self.spent_head and units.offset_return else 0.0
+        return units.scale * values + units.offset_return * (1 - spent)
 
     def unroll(
         self, inputs: list[Tensor], state: Tensor | None, restarted: Tensor, bfloat16: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Policy outputs [T * B, size] and values [T * B] for a rollout's prepared inputs, [T * B, ...]."""
+        outputs, features = self.decode(inputs, *self.encode(inputs, bfloat16), state, restarted)
+        return outputs, self.value_head(features)[:, 0]
+
+    def encode(self, inputs: list[Tensor], bfloat16: bool = False) -> tuple[Tensor, Tensor | None]:
+        """The encoder's features, and its own policy outputs if it gives them."""
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            features = self.encoder(inputs)
+            return self._encode(inputs)
+
+    def decode(
+        self, inputs: list[Tensor], features: Tensor, outputs: Tensor | None, state: Tensor | None, restarted: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """From the encoder's results to the policy's outputs, and to the features that the critic's heads take."""
         if self.core is not None and state is not None:
-            remembered = self.core.unroll(features.unflatten(0, restarted.shape), state, restarted)
-            features = torch.cat([features, remembered.flatten(0, 1)], dim=1)
-        critic_features = self.critic_encoder(inputs) if self.critic_encoder else features
-        return self.policy_head(features), self.value_head(critic_features)[:, 0]
+            core_outputs = self.core.unroll(features.unflatten(0, restarted.shape), state, restarted)
+            features = torch.cat([features, core_outputs.flatten(0, 1)], dim=1)
+        return self.policy_head(features) if outputs is None else outputs, self._critic_features(inputs, features)
 
     def set_statistics(self, statistics: Statistics) -> None:
         for _, name, module in self._normalisers():
             if name in statistics:
-                module.set_moments(statistics[name])
+                module.set_moments(statistics[name], self._robust_statistics)
 
     def wanted_statistics(self, known: Statistics) -> dict[str, int]:
         """The statistics that need more observations, each with the index of its leaf."""
         return {name: index for index, name, module in self._normalisers() if module.wants(known.get(name))}
 
     def measure(self, observations: list[np.ndarray], valid: np.ndarray, known: Statistics) -> Statistics:
-        wanted = self.wanted_statistics(known)
-        return {name: Moments.of(observations[index][valid]) for name, index in wanted.items()}
+        measured = {}
+        for name, index in self.wanted_statistics(known).items():
+            samples = self._samples(index, observations[index][valid])
+            if self._robust_statistics and not isinstance(self._inputs[index], Pixels):
+                samples = winsorized(samples, known.get(name))
+            measured[name] = Moments.of(samples)
+        return measured
 
     def _normalisers(self) -> list[tuple[int, str, Scaled]]:
         return [
@@ -108,21 +184,66 @@ class Network(nn.Module):
             if isinstance(module, Scaled) and module.normalise
         ]
 
-    def _features(self, inputs: list[Tensor], state: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        features = self.encoder.forward(inputs)
+    def _encode(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor | None]:
+        features, outputs = _with_outputs(self.encoder.forward(inputs[: self._encoder_inputs]))
+        return features if self.modulation is None else self.modulation(features, inputs[self._encoder_inputs]), outputs
+
+    def _critic_features(self, inputs: list[Tensor], features: Tensor | None) -> Tensor:
+        if self.critic_encoder is not None:
+            own = self.critic_encoder(inputs[self._critic_inputs])
+            features = torch.cat([features, own], dim=1) if self._shares_features and features is not None else own
+        assert features is not None
+        return features
+
+    def _features(self, inputs: list[Tensor], state: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        features, outputs = self._encode(inputs)
         if state is None or self.core is None:
-            return features, None
-        remembered, state = self.core.step(features, state)
-        return torch.cat([features, remembered], dim=1), state
+            return features, outputs, None
+        core_outputs, state = self.core.step(features, state)
+        return torch.cat([features, core_outputs], dim=1), outputs, state
+
+    def _samples(self, index: int, observations: np.ndarray) -> np.ndarray:
+        module = self._inputs[index]
+        return observations.reshape(-1, *module.row_shape) if isinstance(module, SharedRows) else observations
 
 
-def _feature_size(encoder: nn.Module, examples: list[Tensor]) -> int:
+def _is_image(leaf: Leaf, model: ModelSetting) -> bool:
+    return model != "mlp" and image_layout(leaf, stacks=True) is not None
+
+
+def _encoder_for(examples: list[Tensor], is_image: list[bool], width: int | None) -> nn.Module:
+    return ImagesAndVectors(examples, is_image, "auto", width) if any(is_image) else MLP(examples, width)
+
+
+def _with_outputs(encoded: Any) -> tuple[Any, Any]:
+    """An encoder's features, and its own policy outputs if it gives them."""
+    return encoded if isinstance(encoded, tuple) and len(encoded) == 2 else (encoded, None)
+
+
+def _try_encoder(encoder: nn.Module, examples: list[Tensor]) -> tuple[int, Any]:
+    """The number of features, and the encoder's own policy outputs for two observations."""
     try:
         with torch.no_grad():
-            features = encoder([torch.cat([example, example]) for example in examples])
+            features, outputs = _with_outputs(encoder([torch.cat([example, example]) for example in examples]))
     except Exception as error:
         raise ConfigError(f"model: it fails on a batch of observations: {type(error).__name__}: {error}") from error
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
-        found = f"shape {tuple(features.shape)}" if isinstance(features, Tensor) else type(features).__name__
-        raise ConfigError(f"model: for 2 observations it must give features of shape (2, N), not {found}.")
-    return features.shape[1]
+        raise ConfigError(f"model: for 2 observations it must give features of shape (2, N), not {_kind(features)}.")
+    return features.shape[1], outputs
+
+
+def _check_own_outputs(outputs: Any, size: int, recurrent: str) -> None:
+    if not isinstance(outputs, Tensor) or outputs.shape != (2, size):
+        raise ConfigError(
+            f"model: for 2 observations, the outputs in (features, outputs) must have shape (2, {size}), "
+            f"one for each logit or mean of the actions, not {_kind(outputs)}."
+        )
+    if recurrent != "none":
+        raise ConfigError(
+            "model: an encoder's own outputs come before the recurrent core, so the policy would remember nothing. "
+            "Return features alone, or leave recurrent out."
+        )
+
+
+def _kind(value: Any) -> str:
+    return f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__

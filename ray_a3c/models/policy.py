@@ -1,39 +1,164 @@
 """A trained policy, as users hold it."""
 
+import copy
+import logging
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ray_a3c.envs.checks import MaskReader, ObservationReader
+from ray_a3c.envs.checks import BadOutput, ObservationReader, as_array
+from ray_a3c.envs.masks import MaskReader, mask_leaves, split_mask
 from ray_a3c.envs.spaces import Spaces, assemble
+from ray_a3c.envs.vectors import masks_by_row
+from ray_a3c.models.acting import ActingNetwork
 from ray_a3c.models.network import Network
+from ray_a3c.models.value_units import ValueUnits
+
+logger = logging.getLogger("ray_a3c")
+State = np.ndarray | None
 
 
 class Policy:
     """Takes what the env gives and gives what the env takes. Acting changes nothing that was learned."""
 
-    def __init__(self, network: Network, spaces: Spaces, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        network: Network,
+        spaces: Spaces,
+        seed: int | None = None,
+        units: ValueUnits | None = None,
+        masked: bool = False,
+    ) -> None:
+        """`units` are those of the critic's values, and `masked` says that training had action masks."""
+        self.observation_space = spaces.observation
+        self.action_space = spaces.action
         self._network = network
-        self.observation_space, self.action_space = spaces.observation, spaces.action
+        self._acting = ActingNetwork(network, 1, torch.device("cpu"))
         self._observations = ObservationReader(spaces.observation)
+        self._actions = ObservationReader(spaces.action, "action")
         self._masks = MaskReader(spaces.action)
+        self._mask_leaves = mask_leaves(spaces)
         self._random = np.random.default_rng(seed)
+        self._units = units
+        self._expects_mask = masked
 
-    @torch.inference_mode()
-    def act(
-        self, observation: Any, state: np.ndarray | None = None, greedy: bool = False, mask: Any = None
-    ) -> tuple[Any, np.ndarray | None]:
+    def with_seed(self, seed: int) -> "Policy":
+        """The same policy, with its own generator for the actions that it samples."""
+        twin = copy.copy(self)
+        twin._random = np.random.default_rng(seed)
+        return twin
+
+    def act(self, observation: Any, state: State = None, greedy: bool = False, mask: Any = None) -> tuple[Any, State]:
         """The action for one observation, and the state to pass with the next.
 
-        Pass `state=None` at the start of an episode. `mask` is the env's `info["action_mask"]`.
+        Pass `state=None` at the start of an episode. `mask` is the env's `info["action_mask"]` or `action_masks()`.
         """
-        network = self._network
-        choices, memory = network.act(
-            [torch.from_numpy(array) for array in self._observations.read_one(observation)],
-            network.initial_state(1) if state is None else torch.tensor(state, dtype=torch.float32)[None],
-            None if mask is None else torch.from_numpy(self._masks.read(mask))[None],
-            None if greedy else network.distribution.noise(self._random, (1,)),
-        )
-        actions = [action.numpy()[0] for action in network.distribution.to_env(choices)]
-        return assemble(self.action_space, actions), None if memory is None else memory.numpy()[0]
+        batch, mask = self._read(observation, mask)
+        actions, states = self._act(batch, _batched(state), greedy, [mask])
+        return assemble(self.action_space, [action[0] for action in actions]), None if states is None else states[0]
+
+    def act_batch(
+        self, observations: Any, states: State = None, greedy: bool = False, masks: Any = None
+    ) -> tuple[Any, State]:
+        """`act` for a leading batch dimension, which each part of a nested observation or action has."""
+        observations, masks = self._split(observations, masks)
+        count = len(self._observations.leaves[0].pick(observations))
+        batch = self._observations.read_batch(observations, count)
+        for problem in self._observations.problems(batch).values():
+            raise problem
+        actions, states = self._act(batch, states, greedy, masks_by_row(lambda: masks, count))
+        return assemble(self.action_space, actions), states
+
+    @torch.inference_mode()
+    def value(self, observation: Any, state: State = None) -> float:
+        """The expected discounted return, in the units of the rewards that were trained on."""
+        batch, _ = self._read(observation, None)
+        return self._network.value(_tensors(self._inputs(batch)), self._state(_batched(state), 1), self._units).item()
+
+    @torch.inference_mode()
+    def log_prob(self, observation: Any, action: Any, state: State = None, mask: Any = None) -> float:
+        """The log-probability of an env's action. Inside the bounds of a float `Box`, it is a log-density."""
+        actions = self._actions.read_one(action)
+        batch, mask = self._read(observation, mask)
+        outputs, _ = self._outputs(batch, _batched(state), [mask])
+        return self._network.distribution.env_log_prob(outputs, _tensors(actions)).item()
+
+    @torch.inference_mode()
+    def probabilities(self, observation: Any, state: State = None, mask: Any = None) -> Any:
+        """The probability of each category, in a mask's order and nested as the actions are."""
+        batch, mask = self._read(observation, mask)
+        outputs, _ = self._outputs(batch, _batched(state), [mask])
+        parts = self._network.distribution.probabilities(outputs)
+        return assemble(self.action_space, [part.numpy()[0] for part in parts])
+
+    @torch.inference_mode()
+    def _act(
+        self, batch: list[np.ndarray], states: State, greedy: bool, masks: list[Any]
+    ) -> tuple[list[np.ndarray], State]:
+        distribution = self._network.distribution
+        outputs, next_states = self._outputs(batch, states, masks)
+        noise = None if greedy else distribution.noise(self._random, (len(masks),))
+        actions = [action.numpy() for action in distribution.to_env(distribution.sample(outputs, noise))]
+        return actions, None if next_states is None else next_states.numpy()
+
+    def _outputs(self, batch: list[np.ndarray], states: State, masks: list[Any]) -> tuple[Tensor, Tensor | None]:
+        return self._acting(self._inputs(batch), self._state(states, len(masks)), self._allowed(batch, masks))
+
+    def _read(self, observation: Any, mask: Any) -> tuple[list[np.ndarray], Any]:
+        observation, mask = self._split(observation, mask)
+        return self._observations.read_one(observation), mask
+
+    def _split(self, observation: Any, mask: Any) -> tuple[Any, Any]:
+        return observation, mask
+
+    def _inputs(self, batch: list[np.ndarray]) -> list[np.ndarray]:
+        return batch
+
+    def _state(self, states: State, count: int) -> Tensor | None:
+        initial = self._network.initial_state(count)
+        if states is None or initial is None:
+            return initial
+        if np.shape(states) != initial.shape:
+            raise BadOutput(f"the states have shape {np.shape(states)}, but this policy's have {tuple(initial.shape)}")
+        return torch.tensor(as_array(states), dtype=torch.float32)
+
+    def _allowed(self, batch: list[np.ndarray], masks: list[Any]) -> np.ndarray | None:
+        if self._mask_leaves:
+            masks = [
+                [batch[index][row] for index in self._mask_leaves] if mask is None else mask
+                for row, mask in enumerate(masks)
+            ]
+        if any(mask is not None for mask in masks):
+            everything = np.ones(self._masks.size, bool)
+            return np.array([everything if mask is None else self._masks.read(mask) for mask in masks])
+        if self._expects_mask:
+            self._expects_mask = False
+            logger.warning("this policy trained with action masks. Without mask=, it may take a forbidden action.")
+        return None
+
+
+class AgentPolicy(Policy):
+    """That of one agent of a multi-agent run."""
+
+    def __init__(
+        self, network: Network, identity: int | None, seed: int | None, units: ValueUnits, masked: bool
+    ) -> None:
+        super().__init__(network, network.spaces, seed, units, masked)
+        self._identity = identity
+
+    def _split(self, observation: Any, mask: Any) -> tuple[Any, Any]:
+        observation, inside = split_mask(self.observation_space, observation)
+        return observation, inside if mask is None else mask
+
+    def _inputs(self, batch: list[np.ndarray]) -> list[np.ndarray]:
+        return batch if self._identity is None else [*batch, np.full(len(batch[0]), self._identity)]
+
+
+def _batched(state: State) -> State:
+    return None if state is None else as_array(state)[None]
+
+
+def _tensors(arrays: list[np.ndarray]) -> list[Tensor]:
+    return [torch.from_numpy(array) for array in arrays]

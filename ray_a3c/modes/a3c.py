@@ -1,17 +1,44 @@
-"""A3C (Mnih et al. 2016): no worker ever waits for another.
+"""A3C (Mnih et al. 2016): the learner applies gradients as they arrive, and no rollout waits for another."""
 
-Each worker runs `Hub.work`:
+from typing import TYPE_CHECKING
 
-    while not reply.stop:
-        reply = send(worker.work(reply))    # a rollout's gradient out, the newest weights back
-"""
+from ray_a3c.modes.base import Mode, Replies, WorkerLoop
+from ray_a3c.rl import recipe
+from ray_a3c.rl.messages import Push, Reply, WorkerId
 
-from ray_a3c.rl.messages import Push, Reply
-from ray_a3c.runtime.hub import Hub
+if TYPE_CHECKING:
+    from ray_a3c.rl.worker import Worker
 
 
-class A3C(Hub):
-    async def exchange(self, push: Push) -> Reply:
-        with self.learner.books.interval.learning():
-            self.learner.apply_asynchronously(push)
-            return self.reply()
+class A3C(Mode):
+    _waiting: frozenset[WorkerId] = frozenset()
+
+    @staticmethod
+    def worker_loop(worker: "Worker", reply: Reply) -> WorkerLoop:
+        while not reply.stop:
+            batch = worker.collect()
+            for epoch in range(worker.config.epochs):  # one is the paper's; later ones use PPO's clipped ratio
+                reply = yield worker.gradient(batch, epoch)
+                worker.load(reply)
+                if reply.stop:
+                    break
+
+    def on_push(self, push: Push) -> Replies:
+        learner = self.learner
+        if gradient := learner.admit(push):
+            learner.accumulate(gradient)
+        if learner.pending >= learner.gradients_per_update:
+            learner.update()
+            return self.reply_to(push.workers | self._release())
+        if gradient and not gradient.infos[0].last_epoch and learner.config.recipe > 1 and recipe.WAIT_FOR_UPDATE:
+            # At the same weights the next epoch would repeat this gradient, so it waits for the update.
+            self._waiting |= push.workers
+            return self.reply_to(self._release()) if learner.workers <= self._waiting else {}
+        return self.reply_to(push.workers)
+
+    def on_leave(self, worker: WorkerId) -> Replies:
+        return self.reply_to(self._release())
+
+    def _release(self) -> frozenset[WorkerId]:
+        waiting, self._waiting = self._waiting, frozenset()
+        return waiting

@@ -1,51 +1,76 @@
-"""Hogwild (Recht et al. 2011): workers of one host step weights and optimiser statistics in shared memory.
+"""Hogwild (Recht et al. 2011): the workers of one host step weights and optimiser state in shared memory.
 
-Gradients stay private. Only their receipts go to the hub, which keeps the books and answers with a
-learning rate, or with none if the gradient is to be dropped.
+Gradients stay private. The learner gets only their metadata, and replies with a learning rate, or with none if the
+gradient is to be dropped.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import ray
-
-from ray_a3c.rl.messages import Gradient, Push, Reply
-from ray_a3c.runtime.channel import channel_to
-from ray_a3c.runtime.hub import Hub
-from ray_a3c.runtime.shared_memory import SharedMemory
+from ray_a3c.errors import ConfigError
+from ray_a3c.modes.base import Mode, Replies, WorkerLoop
+from ray_a3c.rl.messages import Push, Reply
+from ray_a3c.shared_memory import SharedFile, free_bytes
 
 if TYPE_CHECKING:
+    from ray_a3c.rl.learner import Learner
     from ray_a3c.rl.worker import Worker
 
 
-class Hogwild(Hub):
-    holds_weights = False
+class Hogwild(Mode):
+    learner_updates = False
+
+    def __init__(self, learner: "Learner") -> None:
+        super().__init__(learner)
+        packed = learner.optimizer.pack()
+        try:
+            self._shared = SharedFile.create(packed.nbytes)
+        except OSError as error:
+            raise ConfigError(
+                f"hogwild needs {packed.nbytes / 1e6:.1f} MB in /dev/shm, which has {free_bytes() / 1e6:.1f} MB free "
+                f"({error.strerror}). Enlarge it (in Docker, --shm-size), or use --mode a3c."
+            ) from None
+        self._packed = self._shared.array()
+        self._packed[:] = packed
 
     @staticmethod
-    def work(worker: "Worker", hub: Any) -> None:
-        reply = ray.get(hub.join.remote(worker.sender))
-        path = ray.get(hub.memory_path.remote())
-        with SharedMemory.open(path, worker.config.hogwild_lock) as memory, channel_to(hub) as send:
-            optimizer = worker.make_optimizer(shared=memory.bytes)
-            while not reply.stop:
-                with memory.locked():
+    def worker_loop(worker: "Worker", reply: Reply) -> WorkerLoop:
+        with SharedFile(worker.link.ask(Hogwild.shared_path).result(), "r+") as shared:
+            optimizer = worker.make_optimizer()
+            optimizer.share(shared.array())
+            exclusive = worker.config.hogwild_lock
+
+            def read_weights() -> None:
+                with shared.locked(exclusive):
                     worker.weights.values.copy_(optimizer.weights)
-                push = worker.work(reply)
-                reply = send(push.without_values(), reply.version)
-                if isinstance(push, Gradient) and reply.lr is not None:
-                    with worker.updating(), memory.locked():
-                        optimizer.step(optimizer.weights.new_tensor(push.values), push.touched, reply.lr)
 
-    def begin(self) -> None:
-        self.learner.update()  # a checkpoint of a3c may hold pending gradients
-        self._memory = SharedMemory.create(self.learner.optimizer.pack())
+            read_weights()
+            while not reply.stop:
+                batch = worker.collect()
+                optimizer.config = worker.config
+                for epoch in range(worker.config.epochs):
+                    gradient = worker.gradient(batch, epoch)
+                    reply = yield gradient.without_values()
+                    worker.load(reply)
+                    if reply.lr is not None:
+                        with worker.timed("update"), shared.locked(exclusive):
+                            optimizer.step(optimizer.weights.new_tensor(gradient.values), gradient.touched, reply.lr)
+                    read_weights()
+                    if reply.stop:
+                        break
 
-    async def memory_path(self) -> str:
-        return self._memory.path
+    def on_push(self, push: Push) -> Replies:
+        lr = self.learner.commit() if self.learner.admit(push) else None
+        return {worker: replace(reply, lr=lr) for worker, reply in self.reply_to(push.workers).items()}
 
-    async def exchange(self, push: Push) -> Reply:
-        lr = self.learner.book_update([push])
-        return replace(self.reply(), lr=lr)
+    def synchronize(self) -> bool:
+        """Even without `hogwild_lock`, workers hold a shared lock, so that no copy has half an update."""
+        try:
+            with self._shared.locked(exclusive=True, wait=False):
+                self.learner.optimizer.unpack(self._packed)
+        except BlockingIOError:
+            return False
+        return True
 
-    async def catch_up(self) -> None:
-        self.learner.optimizer.unpack(self._memory.bytes)
+    def shared_path(self) -> str:
+        return self._shared.path

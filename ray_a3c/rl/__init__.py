@@ -1,1 +1,1 @@
-"""The algorithm: worker, learner and ledger, as plain classes that know nothing of Ray."""
+"""The parts of the algorithm: rollouts, losses, optimisers, the worker and the learner. Nothing here imports Ray."""

@@ -1,147 +1,217 @@
-"""The learner: gradients in, weights out."""
+"""The learner: gradients in, weights out. A mode decides when it updates."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 
+from ray_a3c.config.batch import derive
 from ray_a3c.models.flat import FlatWeights
-from ray_a3c.models.network import Network
-from ray_a3c.rl.books import WINDOW, Books
+from ray_a3c.models.policy_set import build_model, networks_of
+from ray_a3c.rl import recipe
+from ray_a3c.rl.averaging import GradientMean
+from ray_a3c.rl.cloning import clone
 from ray_a3c.rl.devices import CPU, host_copy, host_view, uses_bfloat16
-from ray_a3c.rl.messages import Experience, Gradient, News, Push, Reply, Setup, State
+from ray_a3c.rl.env_calls import CallAnswers
+from ray_a3c.rl.ledger import Ledger
+from ray_a3c.rl.messages import (
+    Checkpoint,
+    Commands,
+    EnvCall,
+    Gradient,
+    GradientInfo,
+    Push,
+    Reply,
+    RolloutStats,
+    RunSpec,
+    WorkerId,
+)
 from ray_a3c.rl.optimizers import Optimizer, learning_rate
-from ray_a3c.rl.states import load_policy_arrays, policy_arrays
+from ray_a3c.rl.policy_arrays import load_policy_arrays, policy_arrays
+from ray_a3c.rl.pool import OpponentPool
+from ray_a3c.rl.reporter import Reporter
+from ray_a3c.rl.state import TrainingState
+from ray_a3c.rl.stopping import StopRule
 
 
 class Learner:
     """Holds the model and the optimiser on `device`. Only host arrays come in and go out."""
 
-    def __init__(self, setup: Setup, state: State | None = None, device: torch.device = CPU) -> None:
-        """`state` is a checkpoint to go on from or, with no books in it, a policy to start from."""
-        self.network = Network.build(setup.blueprint)
+    def __init__(self, spec: RunSpec, checkpoint: Checkpoint | None = None, device: torch.device = CPU) -> None:
+        """`checkpoint` is a learner to continue, or a policy alone to start from."""
+        self.config = spec.config
+        self.commands = Commands(calls=spec.calls)
+        self.call_answers = CallAnswers()
+        self.workers: set[WorkerId] = set()
+        self.agents = spec.network.spaces.agents
+        self.network = build_model(spec.network)
+        for network in networks_of(self.network):
+            if spec.config.recipe > 1 and recipe.ZERO_VALUE_HEAD and not network.convolves:
+                network.value_head.weight.data.zero_()
         self.weights = FlatWeights(self.network, device)
-        bfloat16 = uses_bfloat16(setup.config, self.network, device)
-        self.optimizer = Optimizer(setup.config, self.weights.slots, self.weights.values, bfloat16)
-        self.books = Books(setup.config, state.record.get("books") if state else None)
-        self._device = device
-        self._pending = torch.zeros_like(self.weights.values)
-        self._pending_touched = np.zeros(len(self.weights.slots), bool)
-        self._pending_samples = 0
+        bfloat16 = uses_bfloat16(spec.config, self.network, device)
+        self.optimizer = Optimizer(spec.config, self.weights.slices, self.weights.values, bfloat16)
+        self._mean = GradientMean(len(self.weights.values), len(self.weights.slices), device)
+        self._parts: list[GradientInfo] = []
         self._published: np.ndarray | None = None
-        self._best: State | None = None
-        self._best_rank = [0, -math.inf]
-        if state is not None:
-            self._restore(state)
+
+        record = checkpoint.record if checkpoint else {}
+        self.state = TrainingState.from_json(record["books"]) if record else TrainingState()
+        self.ledger = Ledger.from_json(record["books"]["ledger"]) if record else Ledger()
+        self.pool = OpponentPool(checkpoint)
+        self.stop_rule = StopRule(self.state, record.get("first_second", self.state.clock.seconds))
+        if self.state.held_since is not None:  # the target may have changed
+            self.stop_rule.hold_or_release_weights(self.config)
+        self.reporter = Reporter(self, record.get("best_rank"))
+        if checkpoint is not None:
+            self.state.statistics = load_policy_arrays(self.network, checkpoint)
+            if record:
+                self._load_optimizer(checkpoint)
+        elif spec.config.demonstrations is not None:
+            self.state.statistics = clone(networks_of(self.network)[0], spec)
 
     @property
     def lr(self) -> float:
-        return learning_rate(self.books.config, self.books.scheduled_steps)
+        return learning_rate(self.config, self.state.scheduled_steps) if self.state.held_since is None else 0.0
 
-    def receive(self, push: Push) -> None:
-        """Count a push, and average a good gradient, by its samples, into the pending one."""
-        if isinstance(push, Experience):
-            self.books.record(push)
-            return
-        if self.books.admit(push.receipts, push.is_finite) and push.samples:
-            self._accumulate(push)
+    @property
+    def pending(self) -> int:
+        return self.ledger["pending"]
+
+    @property
+    def gradients_per_update(self) -> int:
+        return self.config.gradients_per_update or 1
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.stop_rule.check(self.config)
+
+    def admit(self, push: Push) -> Gradient | None:
+        """Count a push. Returns its gradient if that is to be applied: finite, fresh and not a duplicate."""
+        if isinstance(push, RolloutStats):
+            self._count(push)
+            return None
+        bound = math.inf if self.config.max_staleness is None else self.config.max_staleness
+        column, infos = self.ledger.enter(push, oldest_version=self.state.version - bound)
+        for info in infos:
+            self.reporter.metrics.add(info)
+            self._count(info.rollout)
+            self.stop_rule.nonfinite_in_a_row = self.stop_rule.nonfinite_in_a_row + 1 if column == "nonfinite" else 0
+        return push if column == "pending" else None
+
+    def accumulate(self, gradient: Gradient) -> None:
+        self._mean.add(gradient)
+        self._parts += gradient.infos
 
     def update(self) -> None:
-        """Step the optimiser with the pending gradients, if there are any."""
-        if not self.books.ledger["pending"]:
-            return
-        self.optimizer.step(self._pending, self._pending_touched, self.lr)
-        self.books.note_update()
-        self._pending_touched[:] = self._pending_samples = 0
+        """Step the optimiser with the mean of the pending gradients, if there are any."""
+        if self.pending:
+            if sum(part.samples for part in self._parts) == self._mean.samples:  # a checkpoint keeps no parts
+                self.reporter.metrics.noise_scale.add(self._parts, self._mean.values)
+            self._parts = []
+            self.optimizer.step(self._mean.values, self._mean.touched, self.lr)
+            self._mean.clear()
+            self.commit()
+            self.grow_pool()
+
+    def grow_pool(self) -> None:
+        """The weights must be current, which they are only at reports in modes whose workers make the updates."""
+        if self.config.past_opponents:
+            self.pool.add_if_due(self.state.version, self.policy_checkpoint)
+
+    def past_policy(self, number: int) -> Checkpoint:
+        policy = self.pool.policy(number)
+        self.reporter.metrics.learner_bytes += sum(array.nbytes for array in policy.arrays.values())
+        return policy
+
+    def commit(self) -> float:
+        """Count the pending gradients as one update, which workers may make themselves. Returns its learning rate."""
+        lr = self.lr
+        self.ledger.apply_pending()
+        self.state.version += 1
+        self.state.scheduled_steps = self.state.env_steps
         self._published = None
-
-    def apply_asynchronously(self, push: Push) -> None:
-        """A3C's rule: update as soon as `gradients_per_update` gradients are pending, whoever sent them."""
-        self.receive(push)
-        if self.books.ledger["pending"] >= (self.books.config.gradients_per_update or 1):
-            self.update()
-
-    def book_update(self, pushes: list[Push], lost: bool = False) -> float | None:
-        """Keep the books of an update that workers make themselves. Returns its rate, or None for no update."""
-        books, lr = self.books, self.lr
-        for push in pushes:
-            if isinstance(push, Experience):
-                books.record(push)
-            else:
-                books.admit(push.receipts, push.is_finite, lost)
-        if not books.ledger["pending"]:
-            return None
-        books.note_update()
         return lr
 
     def reply(self, with_weights: bool = True) -> Reply:
         if with_weights and self._published is None:
             self._published = host_copy(self.weights.values)
-        books = self.books
-        return Reply(books.version, self._published if with_weights else None, books.statistics, books.check_stop())
+        weights = self._published if with_weights else None
+        opponents = self.pool.chances if self.config.past_opponents else None
+        stop = self.stop_reason is not None
+        return Reply(self.state.version, weights, self.state.statistics, stop, self.commands, opponents=opponents)
 
-    def news(self, workers: int, with_state: bool = False, last: bool = False) -> News:
-        """What is new, with a report if one is due or, at the `last`, if any step is unreported."""
-        books = self.books
-        if last and books.stop_reason == "stop_return":
-            books.stop_reason = None  # episodes that were on their way may have pulled the mean back down
-        books.check_stop()
-        news = books.take_news()
-        if books.report_due or (last and books.stop_reason and books.env_steps > books.reported_steps):
-            news.report = books.take_report(self.lr, workers)
-            self._keep_if_best()
-        if with_state:
-            news.state, news.best, self._best = self.state(), self._best, None
-        return news
+    def change(self, settings: dict[str, Any]) -> None:
+        """Change settings here, and with the next replies in every worker. Derived ones follow the workers alive."""
+        config = self.config.model_copy(update=settings)
+        if not self.stop_reason:
+            settings = settings | derive(config, config.derived or (), len(self.workers))
+        if changes := {name: value for name, value in settings.items() if value != getattr(self.config, name)}:
+            self.commands = Commands(self.commands.version + 1, self.commands.settings | changes, self.commands.calls)
+            self.config = self.optimizer.config = self.config.model_copy(update=changes)
 
-    def state(self) -> State:
-        arrays = policy_arrays(self.network, self.books.statistics)
-        for group, flat in self._flat_buffers().items():
-            arrays |= {f"{group}/{slot.name}": host_copy(slot.view(flat)) for slot in self.weights.slots}
-        names = [slot.name for slot in self.weights.slots]
-        record = {
-            "books": self.books.to_json(),
-            "optimizer_steps": dict(zip(names, self.optimizer.steps.tolist(), strict=True)),
-            "pending_touched": [names[index] for index in self._pending_touched.nonzero()[0]],
-            "pending_samples": self._pending_samples,
-            "best_rank": self._best_rank if self._best_rank[0] else None,
-            "device": self._device.type,
+    def call_envs(self, calls: tuple[EnvCall, ...]) -> None:
+        self.commands = Commands(self.commands.version + 1, self.commands.settings, calls)
+
+    def add_worker(self, previous: WorkerId) -> WorkerId:
+        """A restarted worker gets a new id, and with it new seeds."""
+        worker = self.ledger.next_id(previous)
+        self.workers.add(worker)
+        self.change({})
+        return worker
+
+    def remove_worker(self, worker: WorkerId, sent: int, replaced: bool = False) -> None:
+        self.workers.remove(worker)
+        self.change({})
+        self.ledger.note_sent(worker, sent)
+        self.state.worker_restarts += replaced
+
+    def policy_checkpoint(self) -> Checkpoint:
+        state = self.state
+        record = {"env_steps": state.env_steps, "return_mean": state.return_mean, "masked": state.masked}
+        return Checkpoint(policy_arrays(self.network, state.statistics), record)
+
+    def checkpoint(self) -> Checkpoint:
+        policy = self.policy_checkpoint()
+        slices = self.weights.slices
+        arrays = {
+            f"{group}/{parameter.name}": host_copy(parameter.view(flat))
+            for group, flat in self._optimizer_buffers().items()
+            for parameter in slices
         }
-        return State(arrays, record | self._policy_record())
+        names = [parameter.name for parameter in slices]
+        record: dict[str, Any] = {
+            "books": self.state.to_json() | {"ledger": self.ledger.to_json()},
+            "optimizer_steps": dict(zip(names, self.optimizer.steps.tolist(), strict=True)),
+            "pending_touched": [names[index] for index in self._mean.touched.nonzero()[0]],
+            "pending_samples": self._mean.samples,
+            "best_rank": self.reporter.best_rank,
+            "device": self.weights.values.device.type,
+        }
+        pool = self.pool.checkpoint()
+        return Checkpoint(policy.arrays | arrays | pool.arrays, record | policy.record | pool.record)
 
-    def _accumulate(self, gradient: Gradient) -> None:
-        values = host_view(gradient.values).to(self._device)
-        if self._pending_samples:
-            self._pending.lerp_(values, gradient.samples / (self._pending_samples + gradient.samples))
-        else:
-            self._pending.copy_(values)
-        self._pending_samples += gradient.samples
-        self._pending_touched |= gradient.touched
+    def _count(self, rollout: RolloutStats) -> None:
+        self.reporter.add(rollout)
+        self.state.add(rollout)
+        if self.config.past_opponents:
+            for number, result in (episode.rated for _, episode in rollout.episodes if episode.rated):
+                self.pool.rate(number, result)
+        if rollout.episodes:
+            self.stop_rule.hold_or_release_weights(self.config)
 
-    def _keep_if_best(self) -> None:
-        """A mean of more episodes outranks one of fewer, or one lucky first episode would stay the best."""
-        mean = self.books.return_mean
-        if mean is not None and (rank := [min(self.books.episodes, WINDOW), mean]) >= self._best_rank:
-            self._best_rank = rank
-            self._best = State(policy_arrays(self.network, self.books.statistics), self._policy_record())
-
-    def _policy_record(self) -> dict[str, object]:
-        books = self.books
-        return {"env_steps": books.env_steps, "return_mean": books.return_mean, "masked": books.masked}
-
-    def _flat_buffers(self) -> dict[str, torch.Tensor]:
+    def _optimizer_buffers(self) -> dict[str, torch.Tensor]:
         buffers = {"momentum": self.optimizer.momentum, "squares": self.optimizer.squares}
-        return buffers | ({"pending": self._pending} if self._pending_samples else {})
+        return buffers | ({"pending": self._mean.values} if self._mean.samples else {})
 
-    def _restore(self, state: State) -> None:
-        self.books.statistics = load_policy_arrays(self.network, state)
-        record = state.record
-        if "books" not in record:
-            return
-        self._pending_samples = record["pending_samples"]
-        self._best_rank = record["best_rank"] or self._best_rank
-        for index, slot in enumerate(self.weights.slots):
-            self.optimizer.steps[index] = record["optimizer_steps"][slot.name]
-            self._pending_touched[index] = slot.name in record["pending_touched"]
-            for group, flat in self._flat_buffers().items():
-                slot.view(flat).copy_(host_view(state.arrays[f"{group}/{slot.name}"]))
+    def _load_optimizer(self, checkpoint: Checkpoint) -> None:
+        record = checkpoint.record
+        self._mean.samples = record["pending_samples"]
+        for index, parameter in enumerate(self.weights.slices):
+            self.optimizer.steps[index] = record["optimizer_steps"][parameter.name]
+            self._mean.touched[index] = parameter.name in record["pending_touched"]
+            for group, flat in self._optimizer_buffers().items():
+                parameter.view(flat).copy_(host_view(checkpoint.arrays[f"{group}/{parameter.name}"]))
+            if self.config.optimizer == "muon" and not parameter.is_hidden_matrix:
+                self.optimizer.restart_if_new_to_adam(index)

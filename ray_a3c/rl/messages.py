@@ -1,4 +1,4 @@
-"""What passes between workers, the learner and the driver. It holds host arrays, never tensors."""
+"""What passes between the workers, the learner and the driver. Messages hold host arrays, never tensors."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,152 +9,206 @@ import numpy as np
 from ray_a3c.config import Config
 from ray_a3c.envs.contract import Episode
 from ray_a3c.envs.source import EnvSource
-from ray_a3c.models.blueprint import Blueprint
+from ray_a3c.envs.spaces import Spaces
 from ray_a3c.models.moments import Statistics
+from ray_a3c.models.spec import NetworkSpec
+from ray_a3c.rl.saved_policy import AnyPolicy
 
 Report = dict[str, Any]
 """A row of progress.csv."""
 
 
 @dataclass(frozen=True)
-class Setup:
-    """All that a worker or a learner is built from."""
+class EnvCall:
+    """A method that the user wants called on every training env."""
+
+    number: int
+    name: str
+    arguments: tuple[Any, ...]
+    on_trial: bool = False
+    """The user is waiting to hear whether it raises."""
+
+
+class CallAnswer(NamedTuple):
+    number: int
+    error: Exception | None
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Everything that a worker or a learner is built from."""
 
     config: Config
     source: EnvSource
-    blueprint: Blueprint
+    network: NetworkSpec
     run_dir: Path
+    calls: tuple[EnvCall, ...] = ()
+    opponent: AnyPolicy | None = None
 
 
-class Sender(NamedTuple):
-    worker: int
+class Probe(NamedTuple):
+    """What building the first env showed."""
+
+    spaces: Spaces
+    envs: int
+    """Above 1 for a vector env of a fixed size."""
+
+
+class WorkerId(NamedTuple):
+    index: int  # type: ignore[assignment]
     incarnation: int
-    """Rises each time that this worker is started anew."""
+    """It rises each time that the worker is restarted."""
 
 
 @dataclass
-class Experience:
-    """What happened in the envs. It counts once, whatever becomes of the gradient that carries it."""
+class RolloutStats:
+    """What happened in a worker's envs. It counts once, whatever becomes of the gradient that carries it."""
 
-    sender: Sender
+    worker: WorkerId
     steps: int = 0
     episodes: list[tuple[int, Episode]] = field(default_factory=list)
-    """Each with the number of these steps that had been taken when it ended."""
+    """Each episode, with the number of the rollout's steps that had been taken when it ended."""
     moments: Statistics = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
     masked: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
-    """Where the worker's time went."""
+    """The worker's time in each phase since its last push."""
+    warnings: list[str] = field(default_factory=list)
 
     @property
-    def senders(self) -> set[Sender]:
-        return {self.sender}
-
-    def without_values(self, lost: bool = False) -> "Experience":
-        return self
+    def workers(self) -> set[WorkerId]:
+        return {self.worker}
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """One worker's gradient as the ledger knows it."""
+class GradientInfo:
+    """What the ledger and the reports need to know about one worker's gradient."""
 
     sequence: int
-    """The sender's own count of its gradients, from 1."""
+    """The worker's own count of its gradients, from 1."""
     version: int
-    """Of the weights at which it was computed."""
+    """The version of the weights at which it was computed."""
     samples: int
-    experience: Experience
+    rollout: RolloutStats
+    """Only the first epoch's has steps and episodes."""
     metrics: dict[str, float] = field(default_factory=dict)
-    ends_rollout: bool = True
-
-    @property
-    def sender(self) -> Sender:
-        return self.experience.sender
+    last_epoch: bool = True
 
 
 @dataclass(frozen=True)
 class Gradient:
-    """A mean over the samples of one or more receipts. It is a value: nothing writes to it later."""
+    """The mean gradient over the samples of one or more workers. It is a value: nothing writes to it later."""
 
     values: np.ndarray
     touched: np.ndarray
     """For each parameter, whether the loss depended on it."""
-    receipts: tuple[Receipt, ...]
+    infos: tuple[GradientInfo, ...]
     lost: bool = False
-    """The values did not reach those who were to apply them."""
+    """The values did not reach the workers that were to apply them."""
 
     @property
-    def senders(self) -> set[Sender]:
-        return {receipt.sender for receipt in self.receipts}
+    def workers(self) -> set[WorkerId]:
+        return {info.rollout.worker for info in self.infos}
 
     @property
     def samples(self) -> int:
-        return sum(receipt.samples for receipt in self.receipts)
+        return sum(info.samples for info in self.infos)
 
     @property
     def is_finite(self) -> bool:
-        """A gradient whose norm overflows is not: it would do the same to the optimiser's squares."""
+        """A gradient whose norm overflows is not finite, as it would overflow the optimiser's second moments too."""
         with np.errstate(all="ignore"):
             return bool(np.isfinite(self.values @ self.values))
 
     def without_values(self, lost: bool = False) -> "Gradient":
-        """For a hub that only keeps the books. One number stands in for the values, finite if they are."""
+        """For a learner that only keeps the ledger. One number stands in for the values, and is finite if they are."""
         return replace(self, values=np.array([0 if self.is_finite else np.nan], np.float32), lost=lost)
 
 
-def average(gradients: list[Gradient]) -> Gradient:
-    """Gradients add: the mean over all their samples, with all their receipts."""
-    total = max(1, sum(gradient.samples for gradient in gradients))
-    values = np.zeros_like(gradients[0].values)
-    for gradient in gradients:
-        values += gradient.values * (gradient.samples / total)
-    touched = np.any([gradient.touched for gradient in gradients], axis=0)
-    return Gradient(values, touched, tuple(receipt for gradient in gradients for receipt in gradient.receipts))
+Push = Gradient | RolloutStats
+"""A rollout that only warms up the normalisers is pushed without a gradient."""
 
 
-Push = Gradient | Experience
-"""Bare experience is the rollout that warms up the normalisers."""
+@dataclass(frozen=True)
+class Commands:
+    """All that the driver has told the run since it started, so that a new worker needs only the newest version."""
+
+    version: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
+    calls: tuple[EnvCall, ...] = ()
+
+
+class Versions(NamedTuple):
+    """What the sender of a push has already, and the reply can leave out."""
+
+    weights: int = -1
+    commands: int = -1
 
 
 @dataclass(frozen=True)
 class Group:
-    """The ranks of `allreduce`, and where they meet."""
+    """The ranks of `allreduce`, and the address of their rendezvous store."""
 
     generation: int
-    ranks: tuple[Sender, ...]
+    ranks: tuple[WorkerId, ...]
     store: tuple[str, int]
 
 
 @dataclass(frozen=True)
 class Reply:
-    """The answer to a push."""
+    """The learner's answer to a push."""
 
     version: int
     weights: np.ndarray | None
-    """None if the worker has this version already, or holds the weights itself."""
     statistics: Statistics
     stop: bool
+    commands: Commands | None = None
     lr: float | None = None
-    """Where workers make the updates: the rate at which to apply this push, or None to drop it."""
+    """In modes whose workers make the updates: the learning rate for the pushed gradient, or None to drop it."""
     group: Group | None = None
+    opponents: dict[int, float] | None = None
+    """In self-play, the chance of each past policy by id. A worker fetches one when it first draws it."""
+
+    def newer_than(self, known: Versions) -> "Reply":
+        weights = self.weights if self.version != known.weights else None
+        commands = self.commands if self.commands and self.commands.version > known.commands else None
+        return replace(self, weights=weights, commands=commands)
 
 
 @dataclass
-class State:
-    """A learner, or its policy alone, in the two forms that a checkpoint file holds."""
+class Checkpoint:
+    """A learner, or its policy alone, as the arrays and the JSON record of a checkpoint file."""
 
     arrays: dict[str, np.ndarray]
     record: dict[str, Any]
 
+    def group(self, prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
+
+
+class Snapshot(NamedTuple):
+    """A report, and the policy of that instant, for held-out evaluation."""
+
+    report: Report
+    policy: Checkpoint
+
+    @property
+    def env_steps(self) -> int:
+        return self.report["env_steps"]
+
 
 @dataclass
-class News:
-    """What the driver has not yet heard."""
+class LearnerStatus:
+    """What has happened since the driver last asked. A checkpoint in it is as of its last episode and report."""
 
     episodes: list[tuple[int, float, int, float, int]] = field(default_factory=list)
     """Rows of episodes.csv."""
     faults: list[str] = field(default_factory=list)
-    report: Report | None = None
+    warnings: list[str] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
     stop_reason: str | None = None
-    state: State | None = None
-    best: State | None = None
+    paused: bool = False
+    checkpoint: Checkpoint | None = None
+    best: Checkpoint | None = None
+    snapshots: list[Snapshot] = field(default_factory=list)
+    call_answer: CallAnswer | None = None

@@ -14,14 +14,17 @@ import torch
 from torch import Tensor
 
 from ray_a3c.config import Config
-from ray_a3c.models.flat import Slot
-from ray_a3c.rl.devices import host_view
+from ray_a3c.models.flat import ParameterSlice
+from ray_a3c.rl.devices import flushing_denormals, host_view
 
 ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
 MUON_MOMENTUM = 0.8
 MUON_WEIGHT_DECAY = 0.4
-"""In units of `lr`, not of Muon's own rate."""
+"""In units of `lr`, not of Muon's own learning rate."""
+CLONE_RAMP_UPDATES = 1000
+"""A cloned policy's learning rate rises over these, while its critic learns which changes do harm."""
+_CRITIC = ("critic_encoder.", "value_head.", "spent_head.")
 
 
 def learning_rate(config: Config, env_steps: int) -> float:
@@ -30,14 +33,14 @@ def learning_rate(config: Config, env_steps: int) -> float:
     return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
 
 
-def orthogonalise(matrices: Tensor, bfloat16: bool = False) -> Tensor:
+def orthogonalize(matrices: Tensor, bfloat16: bool = False) -> Tensor:
     """Muon's five Newton-Schulz steps (Jordan et al. 2024), which bring the singular values of [N, R, C] near 1.
 
     Each step multiplies by a polynomial in the Gram matrix. Those polynomials commute, so several steps
     can be worked out on the small Gram matrix alone: all five in float32, and three in bfloat16.
     """
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT, bfloat16).mT
+        return orthogonalize(matrices.mT, bfloat16).mT
     result = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-12)
     result = result.bfloat16() if bfloat16 else result
     for steps in (3, 2) if bfloat16 else (5,):
@@ -56,14 +59,22 @@ def orthogonalise(matrices: Tensor, bfloat16: bool = False) -> Tensor:
 class Optimizer:
     """Steps `weights` in place. A parameter that a gradient did not touch keeps its value and its state."""
 
-    def __init__(self, config: Config, slots: Sequence[Slot], weights: Tensor, bfloat16: bool = False) -> None:
+    def __init__(
+        self, config: Config, slices: Sequence[ParameterSlice], weights: Tensor, bfloat16: bool = False
+    ) -> None:
         self.config = config
         self._bfloat16 = bfloat16
-        self.slots = slots
+        self.slices = slices
         self.weights = weights
         self.momentum = torch.zeros_like(weights)
         self.squares = torch.zeros_like(weights)
-        self.steps = np.zeros(len(slots), np.int64)
+        self.steps = np.zeros(len(slices), np.int64)
+
+    def restart_if_new_to_adam(self, index: int) -> None:
+        """An older checkpoint's embedding was Muon's. With no second moments, Adam's first steps would be huge."""
+        span = self.slices[index].span
+        if self.momentum[span].any() and not self.squares[span].any():
+            self.momentum[span] = self.steps[index] = 0
 
     def pack(self) -> np.ndarray:
         """The weights and all state, as one new array of bytes."""
@@ -75,7 +86,7 @@ class Optimizer:
         for own, flat in zip((self.weights, self.momentum, self.squares), flats, strict=True):
             own.copy_(flat)
 
-    def work_in(self, packed: np.ndarray) -> None:
+    def share(self, packed: np.ndarray) -> None:
         """From now on, step the weights and state that lie in `packed`, where other processes may too."""
         self.steps, self.weights, self.momentum, self.squares = self._views(packed)
 
@@ -84,12 +95,20 @@ class Optimizer:
         return packed[: self.steps.nbytes].view(np.int64), weights, momentum, squares
 
     @torch.inference_mode()
+    @flushing_denormals()
     def step(self, gradient: Tensor, touched: np.ndarray, lr: float) -> None:
         """Apply a gradient, which is clipped in place."""
         if (limit := self.config.max_grad_norm) is not None:
             gradient *= (limit / (torch.linalg.vector_norm(gradient) + 1e-6)).clamp(max=1)
         self.steps += touched
-        spans, matrices = self._lots(touched)
+        if self.config.demonstrations is not None and (share := self.steps.max() / CLONE_RAMP_UPDATES) < 1:
+            of_critic = np.array([each.name.startswith(_CRITIC) for each in self.slices])
+            self._apply(gradient, touched & ~of_critic, lr * float(share))
+            touched = touched & of_critic
+        self._apply(gradient, touched, lr)
+
+    def _apply(self, gradient: Tensor, touched: np.ndarray, lr: float) -> None:
+        spans, matrices = self._groups(touched)
         for span, step in spans:
             match self.config.optimizer:
                 case "sgd":
@@ -98,23 +117,23 @@ class Optimizer:
                     self._rmsprop(span, gradient[span], lr)
                 case _:
                     self._adam(span, gradient[span], lr, step)
-        for alike in matrices:
-            self._muon(alike, gradient, lr)
+        for group in matrices:
+            self._muon(group, gradient, lr)
 
-    def _lots(self, touched: np.ndarray) -> tuple[list[tuple[slice, int]], list[list[Slot]]]:
-        """What can be stepped at once, as a small tensor's cost is all in the call.
+    def _groups(self, touched: np.ndarray) -> tuple[list[tuple[slice, int]], list[list[ParameterSlice]]]:
+        """Parameters that one call can step, since the cost of a small tensor is all overhead.
 
-        That is neighbours with the same count of steps, and Muon's matrices of one shape.
+        A group is either neighbours with equal step counts, or Muon's matrices of one shape.
         """
         spans: list[tuple[slice, int]] = []
-        matrices: dict[tuple[int, ...], list[Slot]] = {}
-        for slot, step in compress(zip(self.slots, self.steps.tolist(), strict=True), touched):
-            if self.config.optimizer == "muon" and slot.is_hidden_matrix:
-                matrices.setdefault(slot.shape, []).append(slot)
-            elif spans and spans[-1][0].stop == slot.span.start and spans[-1][1] == step:
-                spans[-1] = slice(spans[-1][0].start, slot.span.stop), step
+        matrices: dict[tuple[int, ...], list[ParameterSlice]] = {}
+        for parameter, step in compress(zip(self.slices, self.steps.tolist(), strict=True), touched):
+            if self.config.optimizer == "muon" and parameter.is_hidden_matrix:
+                matrices.setdefault(parameter.shape, []).append(parameter)
+            elif spans and spans[-1][0].stop == parameter.span.start and spans[-1][1] == step:
+                spans[-1] = slice(spans[-1][0].start, parameter.span.stop), step
             else:
-                spans.append((slot.span, step))
+                spans.append((parameter.span, step))
         return spans, list(matrices.values())
 
     def _rmsprop(self, span: slice, gradient: Tensor, lr: float) -> None:
@@ -126,17 +145,17 @@ class Optimizer:
         momentum = self.momentum[span].lerp_(gradient, 1 - first)
         squares = self.squares[span].mul_(second).addcmul_(gradient, gradient, value=1 - second)
         correction = math.sqrt(1 - second**step)
-        spread = squares.sqrt().add_(self.config.optimizer_epsilon * correction)
-        self.weights[span].addcdiv_(momentum, spread, value=-lr * correction / (1 - first**step))
+        denominator = squares.sqrt().add_(self.config.optimizer_epsilon * correction)
+        self.weights[span].addcdiv_(momentum, denominator, value=-lr * correction / (1 - first**step))
 
-    def _muon(self, slots: list[Slot], gradient: Tensor, lr: float) -> None:
-        rows, columns = slots[0].shape[0], math.prod(slots[0].shape[1:])
-        nesterov = gradient.new_empty(len(slots), rows * columns)
-        for index, slot in enumerate(slots):
-            own = gradient[slot.span]
-            momentum = self.momentum[slot.span].lerp_(own, 1 - MUON_MOMENTUM)
+    def _muon(self, slices: list[ParameterSlice], gradient: Tensor, lr: float) -> None:
+        rows, columns = slices[0].shape[0], math.prod(slices[0].shape[1:])
+        nesterov = gradient.new_empty(len(slices), rows * columns)
+        for index, parameter in enumerate(slices):
+            own = gradient[parameter.span]
+            momentum = self.momentum[parameter.span].lerp_(own, 1 - MUON_MOMENTUM)
             torch.lerp(own, momentum, MUON_MOMENTUM, out=nesterov[index])
-        directions = orthogonalise(nesterov.view(-1, rows, columns), self._bfloat16).flatten(1)
-        rate = lr * self.config.muon_lr_ratio * math.sqrt(max(1, rows / columns))
-        for index, slot in enumerate(slots):
-            self.weights[slot.span].mul_(1 - lr * MUON_WEIGHT_DECAY).sub_(directions[index], alpha=rate)
+        directions = orthogonalize(nesterov.view(-1, rows, columns), self._bfloat16).flatten(1)
+        muon_lr = lr * self.config.muon_lr_ratio * math.sqrt(max(1, rows / columns))
+        for index, parameter in enumerate(slices):
+            self.weights[parameter.span].mul_(1 - lr * MUON_WEIGHT_DECAY).sub_(directions[index], alpha=muon_lr)

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def advantages(
+def generalized_advantages(
     rewards: np.ndarray,
     values: np.ndarray,
     next_values: np.ndarray,
@@ -18,8 +18,9 @@ def advantages(
     `next_values` is the value of the observation that each step really led to: at a time limit, the
     episode's final one. A step that is not `valid` has no advantage, and passes none back.
     """
-    errors = np.where(valid, rewards + gamma * np.where(terminated, 0, next_values) - values, 0)
-    carried = gamma * gae_lambda * (valid & ~terminated & ~truncated)
-    for time in reversed(range(len(errors) - 1)):
-        errors[time] += carried[time] * errors[time + 1]
-    return errors
+    td_errors = np.where(valid, rewards + gamma * np.where(terminated, 0, next_values) - values, 0)
+    discounts = gamma * gae_lambda * (valid & ~terminated & ~truncated)
+    advantages = td_errors.copy()
+    for time in reversed(range(len(advantages) - 1)):
+        advantages[time] += discounts[time] * advantages[time + 1]
+    return advantages

@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 
 from ray_a3c.envs.contract import Envs, Episode
+from ray_a3c.models.acting import ActingNetwork
 from ray_a3c.models.network import Network
-from ray_a3c.models.shortcut import Shortcut
+from ray_a3c.rl.exploration import DriftingNoise
 
 
-class Ending(NamedTuple):
-    """An observation that a step led to, but that the rollout did not act on. It needs a value."""
+class Bootstrap(NamedTuple):
+    """An observation that a step led to, but that the rollout did not act on. Returns bootstrap from its value."""
 
-    time: int
+    time: int | np.ndarray
+    """One for all the rows, or one for each."""
     rows: list[int]
     observations: list[np.ndarray]
     state: Tensor | None
@@ -29,80 +31,76 @@ class Rollout:
 
     observations: list[np.ndarray]
     masks: np.ndarray | None
-    choices: list[Tensor]
+    raw_actions: list[Tensor]
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     valid: np.ndarray
     restarted: np.ndarray
     first_state: Tensor | None
-    endings: list[Ending]
+    bootstraps: list[Bootstrap]
     """The last observations of the rollout, then the final ones of episodes that met a time limit."""
     episodes: list[tuple[int, Episode]]
     env_seconds: float
 
 
 class Collector:
-    """Only acts. Values and log-probabilities come later, from the one large batch that the gradient needs."""
+    """The collector only acts. Values and log-probabilities come later, from the gradient's one large batch."""
 
     def __init__(self, envs: Envs, network: Network, random: np.random.Generator, device: torch.device) -> None:
-        self._envs, self._network, self._random, self._device = envs, network, random, device
-        self._state = network.initial_state(envs.site.count)
-        self._distribution, self._shortcut = network.distribution, Shortcut.through(network, envs.site.count, device)
+        self._envs = envs
+        self._random = random
+        self._device = device
+        self._state = network.initial_state(envs.spec.count)
+        self._distribution = network.distribution
+        self._drift = DriftingNoise(network.distribution.gaussian)
+        self._policy = ActingNetwork(network, envs.spec.count, device)
 
     @torch.no_grad()
-    def collect(self, length: int, cut_short: Callable[[int], bool]) -> Rollout:
+    def collect(self, length: int, cut_short: Callable[[int], bool], noise_memory: float) -> Rollout:
         """A rollout of `length` steps, or fewer if `cut_short`, given the steps so far, says so."""
-        envs, distribution, device, count = self._envs, self._distribution, self._device, self._envs.site.count
+        envs, distribution, device, count = self._envs, self._distribution, self._device, self._envs.spec.count
         observations = [np.empty((length, *array.shape), array.dtype) for array in envs.observations]
-        noise = distribution.noise(self._random, (length, count)).to(device).unbind()
+        noise = self._drift(distribution.noise(self._random, (length, count)), noise_memory).to(device).unbind()
         first_state = state = self._state
-        masks, choices, steps, endings, env_seconds = None, [], [], [], 0.0
+        masks, raw_actions, steps, bootstraps, env_seconds = None, [], [], [], 0.0
         for now in range(length):
             for stored, current in zip(observations, envs.observations, strict=True):
                 stored[now] = current
             if envs.masks is not None:
                 masks = np.ones((length, *envs.masks.shape), bool) if masks is None else masks
                 masks[now] = envs.masks
-            allowed = None if masks is None else torch.from_numpy(masks[now]).to(device)
-            chosen, state = self._act([stored[now] for stored in observations], state, allowed, noise[now])
-            actions = [action.cpu().numpy() for action in distribution.to_env(chosen)]
+            allowed = None if masks is None else masks[now]
+            outputs, state = self._policy([stored[now] for stored in observations], state, allowed)
+            sampled = distribution.sample(outputs, noise[now])
+            actions = [action.cpu().numpy() for action in distribution.to_env(sampled)]
             started = time.perf_counter()
             step = envs.step(actions)
             env_seconds += time.perf_counter() - started
-            choices.append(chosen)
+            raw_actions.append(sampled)
             steps.append(step)
             for row, final in step.finals.items():
-                endings.append(Ending(now, [row], final, None if state is None else state[row : row + 1]))
+                bootstraps.append(Bootstrap(now, [row], final, None if state is None else state[row : row + 1]))
             if state is not None:
                 state = state * torch.from_numpy(~step.restarted[:, None]).to(device)
             if cut_short(now + 1):
                 break
 
         self._state, length = state, len(steps)
-        last = Ending(length - 1, list(range(count)), [array.copy() for array in envs.observations], state)
+        last = Bootstrap(length - 1, list(range(count)), [array.copy() for array in envs.observations], state)
         valid = np.array([step.valid for step in steps])
         taken = valid.sum(axis=1).cumsum().tolist()
         return Rollout(
             observations=[stored[:length] for stored in observations],
             masks=None if masks is None else masks[:length],
-            choices=[torch.stack(part) for part in zip(*choices, strict=True)],
+            raw_actions=[torch.stack(part) for part in zip(*raw_actions, strict=True)],
             rewards=np.array([step.rewards for step in steps]),
             terminated=np.array([step.terminated for step in steps], bool),
             truncated=np.array([step.truncated for step in steps], bool),
             valid=valid,
             restarted=np.array([step.restarted for step in steps], bool),
             first_state=first_state,
-            endings=[last, *endings],
+            bootstraps=[last, *bootstraps],
             episodes=[(taken[now], episode) for now, step in enumerate(steps) for episode in step.episodes],
             env_seconds=env_seconds,
         )
-
-    def _act(
-        self, observations: list[np.ndarray], state: Tensor | None, masks: Tensor | None, noise: Tensor
-    ) -> tuple[list[Tensor], Tensor | None]:
-        if self._shortcut is None:
-            tensors = [torch.from_numpy(array).to(self._device) for array in observations]
-            return self._network.act(tensors, state, masks, noise)
-        outputs = self._distribution.masked(self._shortcut(observations[0]), masks)
-        return self._distribution.choose(outputs, noise), None

@@ -1,10 +1,13 @@
-"""A worker: weights in, a gradient out."""
+"""The worker: weights in, gradients out. A mode decides the order of its calls."""
 
 import contextlib
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -12,104 +15,178 @@ import torch
 from ray_a3c.config import Config
 from ray_a3c.envs.adapters import build_envs
 from ray_a3c.envs.context import EnvContext
-from ray_a3c.envs.contract import CallWatch, Envs, Site
+from ray_a3c.envs.contract import EnvCallTimer, Envs, EnvsSpec
 from ray_a3c.envs.source import EnvSource
 from ray_a3c.models.flat import FlatWeights
-from ray_a3c.models.network import Network
+from ray_a3c.models.policy_set import PolicySet, build_model
 from ray_a3c.rl.batches import Batch
-from ray_a3c.rl.devices import CPU, host_view, uses_bfloat16
-from ray_a3c.rl.messages import Experience, Gradient, Push, Receipt, Reply, Sender, Setup
+from ray_a3c.rl.devices import CPU, flushing_denormals, host_view, uses_bfloat16
+from ray_a3c.rl.env_calls import EnvCaller
+from ray_a3c.rl.messages import (
+    CallAnswer,
+    Checkpoint,
+    Commands,
+    Gradient,
+    GradientInfo,
+    Reply,
+    RolloutStats,
+    RunSpec,
+    Versions,
+    WorkerId,
+)
 from ray_a3c.rl.optimizers import Optimizer
-from ray_a3c.rl.rewards import RETURN, RewardScaler
-from ray_a3c.rl.rollouts import Collector
+from ray_a3c.rl.sampler import Sampler
+from ray_a3c.rl.work_timer import WorkTimer
+
+if TYPE_CHECKING:
+    from ray_a3c.rl.multi_agent.sampler import MultiAgentSampler, PolicyBatches
+
+T = TypeVar("T")
+_WORK = {"act": "the model's forward pass", "gradient": "the model's gradient", "update": "the optimiser's step"}
+
+
+class Link(Protocol):
+    """What a runner offers a worker, besides carrying its pushes."""
+
+    def should_stop(self) -> bool:
+        """Whether to cut the current rollout short."""
+
+    def ask(self, method: Callable[..., T | None], *arguments: Any) -> Future[T]:
+        """Call a method of the learner's mode, and again at each change there until it returns a value."""
 
 
 def open_envs(
-    config: Config,
-    source: EnvSource,
-    run_dir: Path,
-    sender: Sender,
-    watch: CallWatch,
-    probe: Envs | None = None,
+    config: Config, source: EnvSource, run_dir: Path, worker: WorkerId, timer: EnvCallTimer, probe: Envs | None = None
 ) -> Envs:
-    """A worker's envs, with seeds of their own. The global generators, which envs often use, get some too."""
-    seeds = np.random.default_rng([config.seed, *sender, 0])
+    """A worker's envs, with seeds of their own. The global generators, which envs often use, are seeded too."""
+    seeds = np.random.default_rng([config.seed, *worker, 0])
     for seed_global in (random.seed, np.random.seed, torch.default_generator.manual_seed):
         seed_global(int(seeds.integers(2**32)))
-    first = EnvContext(run_dir, "train", sender.worker * config.envs_per_worker, sender.worker)
-    site = Site(first, config.envs_per_worker, seeds, config.max_failures, config.rollout_length, watch)
-    return build_envs(source, site, probe)
+    first = EnvContext(run_dir, "train", worker.index * config.envs_per_worker, worker.index)
+    spec = EnvsSpec(first, config.envs_per_worker, seeds, config.max_failures, config.rollout_length, timer)
+    return build_envs(source, spec, probe)
 
 
 class Worker:
-    def __init__(self, setup: Setup, sender: Sender, envs: Envs, device: torch.device = CPU) -> None:
-        self.sender = sender
+    def __init__(
+        self,
+        spec: RunSpec,
+        worker_id: WorkerId,
+        envs: Envs,
+        link: Link,
+        device: torch.device = CPU,
+        timer: WorkTimer | None = None,
+    ) -> None:
+        self.config = spec.config
+        self.id = worker_id
+        self.link = link
         self.sent = 0
-        self.cut_short: Callable[[int], bool] = lambda steps: False
-        self.network = Network.build(setup.blueprint)
+        self.timer = timer or WorkTimer()
+        with self.timer.timing("building the model"):
+            self.network = build_model(spec.network)
         self.weights = FlatWeights(self.network, device)
-        self.config, self._envs, self._device = setup.config, envs, device
-        self._bfloat16 = uses_bfloat16(setup.config, self.network, device)
-        actions = np.random.default_rng([setup.config.seed, *sender, 1])
-        self._collector = Collector(envs, self.network, actions, device)
-        self._rewards = RewardScaler(setup.config)
-        self._batch: Batch | None = None
-        self._idle_since: float | None = None
-        self._update_seconds = 0.0
+        self._envs = envs
+        self._bfloat16 = uses_bfloat16(spec.config, self.network, device)
+        self._sampler = self._make_sampler(spec, device)
+        self._warnings_sent = 0
+        self._version = -1
+        self._commands = Commands()
+        self._new_settings: dict[str, Any] = {}
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._pushed_at: float | None = None
+        self.env_caller = EnvCaller(envs, self._answer_call)
+        self.env_caller.catch_up(spec.calls)
         envs.reset()
 
-    def work(self, reply: Reply) -> Push:
-        """Take the learner's answer, and make the next push: from a new rollout, or one more pass."""
-        started = time.perf_counter()
-        experience = Experience(self.sender)
-        waited = started - (self._idle_since or started) - self._update_seconds
-        experience.seconds, self._update_seconds = {"update": self._update_seconds, "wait": waited}, 0.0
+    @property
+    def versions(self) -> Versions:
+        return Versions(self._version, self._commands.version)
+
+    @property
+    def needs_warm_up(self) -> bool:
+        """Whether a normaliser has no statistics yet."""
+        return self._sampler.needs_warm_up(self.config)
+
+    def load(self, reply: Reply) -> None:
+        """Take the weights, and call the envs, at once. Statistics and settings take effect with the next rollout."""
+        if self._pushed_at is not None:
+            self._seconds["wait"] += time.perf_counter() - self._pushed_at
         if reply.weights is not None:
             self.weights.values.copy_(host_view(reply.weights))
-        batch = self._batch or self._collect(reply, experience)
-        push = experience if batch is None else self._gradient(batch, reply, experience)
-        self._idle_since = time.perf_counter()
-        return push
+        self._version = reply.version
+        self._sampler.load(reply)
+        if reply.commands and reply.commands.version > self._commands.version:
+            self._commands = reply.commands
+            self._new_settings = reply.commands.settings
+            self.env_caller.catch_up(reply.commands.calls)
 
-    def make_optimizer(self, shared: np.ndarray | None = None) -> Optimizer:
-        """For modes in which workers make the updates: of their own weights, or of those in `shared`."""
-        optimizer = Optimizer(self.config, self.weights.slots, self.weights.values, self._bfloat16)
-        if shared is not None:
-            optimizer.work_in(shared)
-        return optimizer
+    def collect(self, preempted: Callable[[int], bool] = lambda steps: False) -> "Batch | PolicyBatches":
+        """One rollout with the current weights. `preempted`, given its steps so far, may cut it short."""
+
+        def cut_short(steps: int) -> bool:
+            self.timer.lap()
+            return self.link.should_stop() or preempted(steps)
+
+        with self.timed("act"):
+            if self._new_settings:
+                self.config = self.config.model_copy(update=self._new_settings)
+                self._new_settings = {}
+            batch = self._sampler.sample(self.config, cut_short)
+            batch.stats.faults, self._envs.faults = self._envs.faults, []
+            self._seconds["env"] += batch.env_seconds
+            self._seconds["act"] -= batch.env_seconds
+            return batch
+
+    def warm_up(self) -> RolloutStats:
+        return self._stamped(self.collect().stats)
+
+    def gradient(self, batch: "Batch | PolicyBatches", epoch: int) -> Gradient:
+        """The gradient of the loss at the current weights. In epoch 0 those must be the weights that acted."""
+        with self.timed("gradient"), torch.enable_grad(), flushing_denormals():
+            loss, metrics = batch.loss(epoch, self.config, self._bfloat16)
+            flat, touched = self.weights.gradient(loss)
+            metrics["gradient_norm"] = torch.linalg.vector_norm(flat).item()
+        self.sent += 1
+        samples = batch.samples
+        stats = self._stamped(batch.stats if epoch == 0 else RolloutStats(self.id))
+        info = GradientInfo(self.sent, self._version, samples, stats, metrics, epoch + 1 == self.config.epochs)
+        return Gradient(flat.cpu().numpy(), np.array(touched) & (samples > 0), (info,))
+
+    def warn(self, warning: str) -> None:
+        """Have the driver log this, once."""
+        self._envs.warn(warning)
+
+    def make_optimizer(self) -> Optimizer:
+        """For modes whose workers make the updates."""
+        return Optimizer(self.config, self.weights.slices, self.weights.values, self._bfloat16)
 
     @contextlib.contextmanager
-    def updating(self) -> Iterator[None]:
+    def timed(self, phase: str) -> Iterator[None]:
         started = time.perf_counter()
-        yield
-        self._update_seconds += time.perf_counter() - started
+        with self.timer.timing(_WORK[phase]):
+            yield
+        self._seconds[phase] += time.perf_counter() - started
 
-    def _collect(self, reply: Reply, experience: Experience) -> Batch | None:
-        """A new batch, or None if this rollout only warms up the normalisers."""
-        started, network, known = time.perf_counter(), self.network, reply.statistics
-        network.set_statistics(known)
-        rollout = self._collector.collect(self.config.rollout_length, self.cut_short)
-        rewards, experience.moments = self._rewards.scale(rollout, known)
-        experience.steps, experience.episodes = int(rollout.valid.sum()), rollout.episodes
-        experience.faults, self._envs.faults = self._envs.faults, []
-        experience.masked = rollout.masks is not None
-        if experience.steps:
-            experience.moments |= network.measure(rollout.observations, rollout.valid, known)
-        needed = [*network.wanted_statistics(known), *([RETURN] if self._rewards.normalise else [])]
-        warm = all(name in known for name in needed)
-        batch = Batch(rollout, rewards, network, self._device, self._bfloat16) if warm else None
-        experience.seconds["env"] = rollout.env_seconds
-        experience.seconds["act"] = time.perf_counter() - started - rollout.env_seconds
-        return batch
+    def _answer_call(self, answer: CallAnswer) -> None:
+        self.link.ask(lambda mode, *arguments: mode.learner.call_answers.add(*arguments), self.id, answer)
 
-    def _gradient(self, batch: Batch, reply: Reply, experience: Experience) -> Gradient:
-        started = time.perf_counter()
-        with torch.enable_grad():
-            loss, metrics = batch.loss(self.config)
-            values, touched = self.weights.gradient(loss)
-        metrics["gradient_norm"] = torch.linalg.vector_norm(values).item()
-        self._batch = batch if batch.passes < self.config.epochs else None
-        self.sent += 1
-        experience.seconds["gradient"] = time.perf_counter() - started
-        receipt = Receipt(self.sent, reply.version, batch.samples, experience, metrics, self._batch is None)
-        return Gradient(values.cpu().numpy(), np.array(touched) & (batch.samples > 0), (receipt,))
+    def _make_sampler(self, spec: RunSpec, device: torch.device) -> "Sampler | MultiAgentSampler":
+        if not isinstance(self.network, PolicySet):
+            return Sampler(self._envs, self.network, self.id, spec.config.seed, device)
+        from ray_a3c.rl.multi_agent.matchmaking import Matchmaker
+        from ray_a3c.rl.multi_agent.sampler import MultiAgentSampler
+
+        matchmaker = Matchmaker(spec, self.id, self._fetch_past_policy)
+        return MultiAgentSampler(self._envs, self.network, self.id, spec.config.seed, device, matchmaker)
+
+    def _fetch_past_policy(self, number: int) -> Checkpoint:
+        return self.link.ask(lambda mode, number: mode.learner.past_policy(number), number).result()
+
+    def _stamped(self, stats: RolloutStats) -> RolloutStats:
+        """Add the time spent since the last push, and begin to wait for the reply."""
+        stats.seconds = dict(self._seconds)
+        self._seconds.clear()
+        stats.warnings = self._envs.warnings[self._warnings_sent :]
+        self._warnings_sent += len(stats.warnings)
+        self._pushed_at = time.perf_counter()
+        return stats

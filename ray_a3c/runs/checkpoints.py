@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+import shlex
 import zlib
 from pathlib import Path
 
@@ -10,11 +12,14 @@ import safetensors
 import safetensors.numpy
 
 from ray_a3c.errors import ConfigError, TrainingError
-from ray_a3c.rl.messages import State
-from ray_a3c.runs.files import PARTIAL, write_atomically
+from ray_a3c.rl.messages import Checkpoint
+from ray_a3c.runs.files import PARTIAL, unused_path, write_atomically
+from ray_a3c.runs.folder import CONFIG, SUMMARY, RunDir, holds_run, run_path
+from ray_a3c.runs.tables import PROGRESS
 
 FORMAT_VERSION = 1
 KEPT = 3
+_STEP_NAME = r"step-[0-9]{12}\.safetensors"
 logger = logging.getLogger("ray_a3c")
 
 
@@ -31,10 +36,10 @@ class Checkpoints:
         return self.folder / f"step-{env_steps:012d}.safetensors"
 
     def paths(self) -> list[Path]:
-        """Oldest first."""
-        return sorted(self.folder.glob("step-*.safetensors"))
+        """Oldest first. Files that the user named are not among them."""
+        return self._named(_STEP_NAME)
 
-    def save(self, state: State, best: State | None) -> None:
+    def save(self, state: Checkpoint, best: Checkpoint | None) -> None:
         self.folder.mkdir(exist_ok=True)
         if best is not None:
             _write(self.best_path, best)
@@ -42,7 +47,7 @@ class Checkpoints:
         for old in self.paths()[:-KEPT]:
             old.unlink()
 
-    def last(self) -> State | None:
+    def last(self) -> Checkpoint | None:
         """The newest whole checkpoint, or None if none was ever written."""
         damage = []
         for path in reversed(self.paths()):
@@ -55,10 +60,19 @@ class Checkpoints:
                     logger.warning("%s Using %s instead.", problem, path.name)
                 return state
         if damage:
-            raise ConfigError(f"no checkpoint is whole. {damage[0]}")
+            raise ConfigError(f"no checkpoint is whole. {damage[0]}{self._what_is_left()}")
+        if self._has_trained():
+            raise ConfigError(
+                f"the run in {self.folder.parent} has trained, but its checkpoints/step-* files are gone, so it "
+                f"cannot go on from there.{self._what_is_left()}"
+            )
         return None
 
-    def load(self, which: str) -> State:
+    def last_or_best(self) -> Checkpoint:
+        """For a reader that any of the run's policies will serve."""
+        return self.load("last" if self.paths() else "best")
+
+    def load(self, which: str) -> Checkpoint:
         if which not in ("last", "best"):
             raise ConfigError(f"checkpoint should be 'last' or 'best', not {which!r}.")
         # Until an episode ends there is no best.
@@ -71,12 +85,62 @@ class Checkpoints:
         """Newer files than the one in use are damaged. They must not count among the few that are kept."""
         for path in self.paths():
             if path > self.path(env_steps):
-                path.replace(self.folder / "damaged")
-        for partial in self.folder.glob(f"*{PARTIAL}"):
+                path.rename(unused_path(path.with_suffix(".damaged")))
+        for partial in self._named(rf"({_STEP_NAME}|best\.safetensors){re.escape(PARTIAL)}"):
             partial.unlink()
 
+    def _named(self, pattern: str) -> list[Path]:
+        """Unlike `glob`, this does not take a folder that cannot be read for an empty one."""
+        try:
+            return sorted(path for path in self.folder.iterdir() if re.fullmatch(pattern, path.name))
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise ConfigError(f"cannot read {self.folder}: {error.strerror}.") from None
 
-def read_checkpoint(path: Path) -> State:
+    def _has_trained(self) -> bool:
+        """Each of these files gets its first bytes only after the first checkpoint."""
+        paths = (self.best_path, self.folder.parent / SUMMARY, self.folder.parent / PROGRESS)
+        return any(path.exists() and path.stat().st_size for path in paths)
+
+    def _what_is_left(self) -> str:
+        command = f"ray-a3c train --config {shlex.quote(str(self.folder.parent / CONFIG))}"
+        if not self.best_path.exists():
+            return f" To start it anew in another folder: {command}"
+        return (
+            " Its best policy is left, and --checkpoint best opens that. To start a new run from it: "
+            f"{command} --warm-start {shlex.quote(str(self.best_path))}"
+        )
+
+
+def policy_of(checkpoint: Checkpoint) -> Checkpoint:
+    """What `best.safetensors` keeps of a whole checkpoint."""
+    arrays = {name: array for name, array in checkpoint.arrays.items() if name.startswith(("weights/", "statistics/"))}
+    return Checkpoint(arrays, {key: checkpoint.record[key] for key in ("env_steps", "return_mean", "masked")})
+
+
+def trained_as_atari(run_dir: Path) -> bool:
+    """Version 0.1.0 gave Atari's preprocessing to every id of ALE's, and its records have no word on that."""
+    checkpoints = Checkpoints(run_dir)
+    has_one = checkpoints.paths() or checkpoints.best_path.exists()
+    return bool(has_one) and checkpoints.last_or_best().record.get("atari", True)
+
+
+def read_warm_start(source: RunDir) -> Checkpoint:
+    """The arrays of one checkpoint file, or of a run's last checkpoint, or else of its best."""
+    path = run_path(source)
+    if path.is_file():
+        return Checkpoint(read_checkpoint(path).arrays, {})
+    if not holds_run(path):
+        raise ConfigError(f"warm_start: {source} is not a run folder or a checkpoint file.")
+    checkpoints = Checkpoints(path)
+    arrays = checkpoints.last_or_best().arrays
+    if not checkpoints.paths():
+        logger.warning("%s has no last checkpoint, so this run starts from its best", source)
+    return Checkpoint(arrays, {})
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata()
@@ -88,16 +152,16 @@ def read_checkpoint(path: Path) -> State:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["crc32"] != _checksum(arrays, header["record"]):
             raise ValueError("its checksum is wrong")
-        return State(arrays, json.loads(header["record"]))
+        return Checkpoint(arrays, json.loads(header["record"]))
     except ConfigError:
         raise
-    except PermissionError:
-        raise ConfigError(f"cannot read {path}: permission denied.") from None
-    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+    except OSError as error:  # the file may be whole, so an older one must not take its place
+        raise ConfigError(f"cannot read {path}: {error.strerror or error}. Try again once it can be read.") from None
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpoint(f"{path} is damaged ({error}).") from None
 
 
-def _write(path: Path, state: State) -> None:
+def _write(path: Path, state: Checkpoint) -> None:
     arrays = {name: np.require(array, requirements="C") for name, array in state.arrays.items()}
     for name, array in arrays.items():
         if not np.isfinite(array).all():

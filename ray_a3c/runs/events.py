@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ray_a3c.rl.messages import Report
+from ray_a3c.runs.tables import column_name
 
 
 @contextlib.contextmanager
@@ -39,17 +40,21 @@ class Events:
         self._writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
         reports = list(earlier)
         for report in reports:
-            self.add(report, seconds_ago=reports[-1]["seconds"] - report["seconds"])
+            self._write(report, seconds_ago=reports[-1]["seconds"] - report["seconds"])
+        self._writer.flush()
 
-    def add(self, report: Report, seconds_ago: float = 0.0) -> None:
+    def add(self, report: Report) -> None:
+        self._write(report, seconds_ago=0.0)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, report: Report, seconds_ago: float) -> None:
         values = [
-            Summary.Value(tag=name, simple_value=value)
+            Summary.Value(tag=column_name(name), simple_value=value)
             for name, value in report.items()
             if isinstance(value, int | float)
         ]
         event = Event(wall_time=time.time() - seconds_ago, step=report["env_steps"], summary=Summary(value=values))
         self._writer.write(event.SerializeToString())
-        self._writer.flush()
-
-    def close(self) -> None:
-        self._writer.close()

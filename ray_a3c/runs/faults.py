@@ -16,6 +16,13 @@ class FaultLog:
     def __init__(self, run_dir: Path) -> None:
         self._path = run_dir / "faults.log"
         self._warnings = 0
+        self._said: set[str] = set()
+
+    def warn_once(self, warning: str) -> None:
+        """Every worker, and each of its replacements, finds the same things to warn of."""
+        if warning not in self._said and len(self._said) < 5 * MAX_WARNINGS:
+            self._said.add(warning)
+            logger.warning("%s", warning)
 
     def add(self, fault: str) -> None:
         self._warnings += 1

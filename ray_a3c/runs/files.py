@@ -1,5 +1,6 @@
 """Writing a file so that a crash or a full disk leaves either the old one or the new."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -23,6 +24,12 @@ def write_atomically(path: Path, data: bytes) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def unused_path(path: Path) -> Path:
+    """`path`, or if that is taken, the same with 2, 3, ... before its ending."""
+    numbered = (path.with_suffix(f".{number}{path.suffix}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], numbered) if not os.path.lexists(each))
 
 
 def write_output(path: str | os.PathLike[str], data: bytes) -> Path:

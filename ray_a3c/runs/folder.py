@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from ray_a3c.config import Config
-from ray_a3c.config_files import config_text, read_settings
+from ray_a3c.config.files import config_text, read_settings
+from ray_a3c.config.import_paths import import_path
 from ray_a3c.errors import ConfigError
-from ray_a3c.import_paths import import_path
 from ray_a3c.runs.files import PARTIAL, write_atomically
 
 CONFIG = "config.yaml"
 SUMMARY = "summary.json"
 LOCK = ".lock"
+_SIZE_SCALE = 16
+"""Version 0.1.0 saved arguments of any size, and its folders must open."""
 RunDir = str | os.PathLike[str]
 
 
@@ -32,7 +34,7 @@ def saved_settings(run_dir: RunDir) -> dict[str, Any]:
     """A setting that is newer than the folder has its default, which is how that run behaved, and not a preset's."""
     if not holds_run(run_path(run_dir)):
         raise ConfigError(f"{run_dir} is not a run folder, which holds {CONFIG} and checkpoints/.")
-    return dict(Config(**read_settings(run_path(run_dir) / CONFIG)))
+    return dict(Config(**read_settings(run_path(run_dir) / CONFIG, _SIZE_SCALE)))
 
 
 def new_run_path(config: Config) -> Path:
@@ -72,8 +74,10 @@ class RunFolder:
         except OSError:
             pass  # some cluster file systems have no locks
 
-    def write_config(self, config: Config) -> None:
-        write_atomically(self.path / CONFIG, config_text(config).encode())
+    def write_config(self, config: Config) -> str:
+        text = config_text(config)
+        write_atomically(self.path / CONFIG, text.encode())
+        return text
 
     def release(self) -> None:
         """Unlock. If no run began here, leave no trace."""

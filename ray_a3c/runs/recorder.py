@@ -1,4 +1,4 @@
-"""Writing the learner's news to the run folder, so that files and checkpoints always agree."""
+"""Writing what the learner reports to the run folder, so that files and checkpoints always agree."""
 
 import contextlib
 import json
@@ -8,14 +8,15 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ray_a3c.envs.spaces import space_to_json
+from ray_a3c.config import Config
+from ray_a3c.envs.spaces import spaces_record
 from ray_a3c.errors import TrainingError
-from ray_a3c.rl.messages import News, Setup, State
+from ray_a3c.rl.messages import Checkpoint, LearnerStatus, Report, RunSpec
 from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.events import Events
 from ray_a3c.runs.faults import FaultLog
 from ray_a3c.runs.files import write_atomically
-from ray_a3c.runs.folder import SUMMARY
+from ray_a3c.runs.folder import SUMMARY, RunFolder
 from ray_a3c.runs.tables import EPISODES, PROGRESS, Table, read_table
 
 Output = TypeVar("Output", Table, Events)
@@ -23,40 +24,59 @@ EPISODE_COLUMNS = ("env_steps", "seconds", "worker", "return", "length")
 
 
 class Recorder:
-    def __init__(self, setup: Setup, state: State | None) -> None:
-        """Open the folder's files as they were when `state` was saved."""
-        self._run_dir = run_dir = setup.run_dir
+    def __init__(self, spec: RunSpec, folder: RunFolder, checkpoint: Checkpoint | None) -> None:
+        """Open the folder's files as they were when `checkpoint` was saved."""
+        self._folder = folder
+        self._run_dir = run_dir = spec.run_dir
         self._checkpoints = Checkpoints(run_dir)
         self.faults = FaultLog(run_dir)
         self.summary: dict[str, Any] = {}
-        self._about = {
-            "observation_space": space_to_json(setup.blueprint.spaces.observation),
-            "action_space": space_to_json(setup.blueprint.spaces.action),
-            "frames_per_step": setup.source.frames_per_step,
+        self._about: dict[str, Any] = {
+            **spaces_record(spec.network.spaces),
+            "frames_per_step": spec.source.frames_per_step,
+            "atari": spec.source.is_atari,
         }
         self._versions = _versions()
         self._outputs = contextlib.ExitStack()
-        self.roll_back(state)
+        # A new folder is a run's only once it has its settings. A resume that a table refuses must change nothing.
+        if checkpoint is None:
+            self.write_config(spec.config)
+        self.roll_back(checkpoint)
+        if checkpoint is not None:
+            self.write_config(spec.config)
 
-    def roll_back(self, state: State | None) -> None:
+    def write_config(self, config: Config) -> None:
+        with writing(self._run_dir):
+            self._about["settings"] = self._folder.write_config(config)
+
+    def roll_back(self, checkpoint: Checkpoint | None) -> None:
         self.close()
-        run_dir, rows = self._run_dir, state.record["rows"] if state else {PROGRESS: 0, EPISODES: 0}
+        run_dir, rows = self._run_dir, checkpoint.record["rows"] if checkpoint else {PROGRESS: 0, EPISODES: 0}
         with writing(run_dir):
-            self._checkpoints.set_aside_after(state.record["env_steps"] if state else 0)
+            self._checkpoints.set_aside_after(checkpoint.record["env_steps"] if checkpoint else 0)
             self._progress = self._opened(Table(run_dir / PROGRESS, rows[PROGRESS]))
             self._episodes = self._opened(Table(run_dir / EPISODES, rows[EPISODES], EPISODE_COLUMNS))
             self._events = self._opened(Events(run_dir, read_table(run_dir / PROGRESS)))
 
-    def record(self, news: News) -> None:
+    def record(self, status: LearnerStatus) -> None:
         with writing(self._run_dir):
-            for fault in news.faults:
+            for fault in status.faults:
                 self.faults.add(fault)
-            self._episodes.append(news.episodes)
-            if news.report is not None:
-                self._progress.append_named(news.report)
-                self._events.add(news.report)
-            if news.state is not None:
-                self._save(news.state, news.best)
+            for warning in status.warnings:
+                self.faults.warn_once(warning)
+            self._episodes.append(status.episodes)
+            for report in status.reports:
+                self._progress.append_named(report)
+                self._events.add(report)
+            if status.checkpoint is not None:
+                self._save(status.checkpoint, status.best)
+
+    def amend(self, reports: list[int], cells: Report) -> None:
+        """Add to the reports of these env steps, which follow each other and are written already."""
+        with writing(self._run_dir):
+            self._progress.amend(reports[0], reports[-1], cells)
+            for env_steps in reports:
+                self._events.add({"env_steps": env_steps, **cells})
 
     def conclude(self, stop_reason: str, error: str | None = None) -> None:
         self.summary |= {"stop_reason": stop_reason, "error": error}
@@ -71,28 +91,30 @@ class Recorder:
         self._outputs.callback(output.close)
         return output
 
-    def _save(self, state: State, best: State | None) -> None:
+    def _save(self, checkpoint: Checkpoint, best: Checkpoint | None) -> None:
         self._progress.sync()
         self._episodes.sync()
-        state.record |= self._about | {"rows": {PROGRESS: self._progress.rows, EPISODES: self._episodes.rows}}
+        checkpoint.record |= self._about | {"rows": {PROGRESS: self._progress.rows, EPISODES: self._episodes.rows}}
         if best is not None:
             best.record |= self._about
-        self._checkpoints.save(state, best)
-        books = state.record["books"]
+        self._checkpoints.save(checkpoint, best)
+        state = checkpoint.record["books"]
         self.summary = {
-            **{key: books[key] for key in ("env_steps", "episodes", "return_mean", "seconds")},
-            "frames": books["env_steps"] * state.record["frames_per_step"],
-            "updates": books["version"],
+            **{key: state[key] for key in ("env_steps", "episodes", "return_mean", "seconds")},
+            **({"elo": pool["rating"]} if (pool := checkpoint.record.get("pool")) and pool["decided"] else {}),
+            "frames": state["env_steps"] * checkpoint.record["frames_per_step"],
+            "updates": state["version"],
             "stop_reason": None,
             "error": None,
-            **{key: books[key] for key in ("worker_restarts", "env_restarts", "learner_restarts")},
-            "ledger": books["ledger"]["counts"],
-            "device": state.record["device"],
+            **{key: state[key] for key in ("worker_restarts", "env_restarts", "learner_restarts")},
+            "ledger": state["ledger"]["counts"],
+            "device": checkpoint.record["device"],
             "versions": self._versions,
         }
         self._write_summary()
 
     def _write_summary(self) -> None:
+        self.summary = json.loads(json.dumps(self.summary), parse_constant=lambda _: None)  # JSON has no infinity
         write_atomically(self._run_dir / SUMMARY, (json.dumps(self.summary, indent=2) + "\n").encode())
 
 

@@ -1,1 +1,1 @@
-"""Running workers and a learner: on Ray under supervision, or in this process."""
+"""The runners, which play a mode: on Ray under supervision, or serially in this process."""

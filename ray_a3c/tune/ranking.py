@@ -4,10 +4,13 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
-from ray_a3c.runs.folder import SUMMARY
+from ray_a3c.runs.folder import SUMMARY, saved_settings
+from ray_a3c.runs.scores import RETURN_MEAN, Metric
+
+BY_RETURN = Metric()
 
 
 @dataclass(frozen=True)
@@ -18,20 +21,30 @@ class Trial:
     env_steps: int
     return_mean: float
     solved: bool
+    metric_value: float = math.nan
+    """Its last value of the search's metric, where that is not the return."""
 
     @staticmethod
-    def read(settings: dict[str, Any], run_dir: Path) -> "Trial":
+    def read(settings: dict[str, Any], run_dir: Path, metric: Metric) -> "Trial":
         summary = json.loads((run_dir / SUMMARY).read_text(encoding="utf-8"))
+        if "seed" in settings:  # after PBT, Tune names the donor's
+            settings = {**settings, "seed": saved_settings(run_dir)["seed"]}
         mean = math.nan if summary["return_mean"] is None else summary["return_mean"]
-        return Trial(settings, run_dir, summary["env_steps"], mean, summary["stop_reason"] == "stop_return")
+        solved = summary["stop_reason"] in ("stop_return", "stop_eval")
+        value = None if metric.column == RETURN_MEAN else metric.last(run_dir)
+        return Trial(settings, run_dir, summary["env_steps"], mean, solved, math.nan if value is None else value)
+
+    def score(self, metric: Metric) -> float:
+        return self.return_mean if metric.column == RETURN_MEAN else self.metric_value
 
 
 @dataclass(frozen=True)
-class Standing:
+class RankedConfig:
     """Trials that differ only in their seed: a lucky seed is not a good config."""
 
     settings: dict[str, Any]
     trials: list[Trial]
+    metric: Metric
 
     @property
     def return_mean(self) -> float:
@@ -42,17 +55,26 @@ class Standing:
         return round(fmean(trial.env_steps for trial in self.trials))
 
     @property
-    def merit(self) -> tuple[float, float]:
-        """Among configs that reach `stop_return`, the sooner the better. Elsewhere, the return decides."""
-        solved = fmean(trial.solved for trial in self.trials)
+    def score_mean(self) -> float:
+        return fmean(trial.score(self.metric) for trial in self.trials)
+
+    @property
+    def score_std(self) -> float | None:
+        """The sample standard deviation over the seeds."""
+        scores = [trial.score(self.metric) for trial in self.trials]
+        return stdev(scores) if len(scores) > 1 and all(map(math.isfinite, scores)) else None
+
+    def sort_key(self, solved_first: bool) -> tuple[float, float]:
+        solved = fmean(trial.solved for trial in self.trials) if solved_first else 0
         if solved == 1:
             return solved, -self.env_steps
-        return solved, -math.inf if math.isnan(self.return_mean) else self.return_mean
+        return solved, -math.inf if math.isnan(self.score_mean) else self.metric.sign * self.score_mean
 
 
-def rank(trials: list[Trial]) -> list[Standing]:
-    groups: dict[str, Standing] = {}
+def rank(trials: list[Trial], metric: Metric = BY_RETURN, solved_first: bool = True) -> list[RankedConfig]:
+    """With `solved_first`, configs that reach their stop come first, the sooner the better."""
+    groups: dict[str, RankedConfig] = {}
     for trial in trials:
         settings = {key: value for key, value in trial.settings.items() if key != "seed"}
-        groups.setdefault(repr(settings), Standing(settings, [])).trials.append(trial)
-    return sorted(groups.values(), key=lambda standing: standing.merit, reverse=True)
+        groups.setdefault(repr(settings), RankedConfig(settings, [], metric)).trials.append(trial)
+    return sorted(groups.values(), key=lambda ranked: ranked.sort_key(solved_first), reverse=True)

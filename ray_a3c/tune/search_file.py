@@ -1,53 +1,104 @@
 """The file that `ray-a3c tune` takes. docs/tune.md describes it."""
 
+import math
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self
 
-from ray_a3c import planning
-from ray_a3c.config import Config, require_setting
-from ray_a3c.config_files import checked_settings, named, plain, setting_name
-from ray_a3c.documents import Document, read_document
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from ray_a3c import resolve
+from ray_a3c.config.arguments import decode_arguments
+from ray_a3c.config.files import checked_settings, checked_value, setting_name, with_setting_names
+from ray_a3c.config.settings import Config, Whole
+from ray_a3c.config.yaml_io import YamlMapping, read_yaml
 from ray_a3c.errors import ConfigError, did_you_mean, import_extra
+from ray_a3c.inference.opponents import load_opponent
+from ray_a3c.rl.demonstrations import check_demonstrations
 from ray_a3c.runs.folder import run_path
+from ray_a3c.runs.scores import Metric, default_metric
+from ray_a3c.tune.trials import nested
 
-Kind = Literal["grid", "choice", "uniform", "log_uniform"]
-_WORDS = {"search": ("random", "optuna"), "scheduler": ("none", "asha", "pbt")}
-_LEAST = {"samples": 1, "interval_steps": 1, "reduction_factor": 2, "seed": 0}
-_NOT_SEARCHED = ("address", "run_dir")
-_NOT_MUTATED = (*planning.FIXED, "workers", "cpus_per_worker", "gpus_per_worker", "device", "total_steps")
+RESOURCE_SETTINGS = ("mode", "workers", "cpus_per_worker", "gpus_per_worker", "device")
+"""The settings that decide a trial's placement group."""
+_NOT_MUTATED = (*resolve.FIXED, *RESOURCE_SETTINGS, "total_steps")
+_WORD = BeforeValidator(lambda value: str(value).lower())
 
 
-@dataclass(frozen=True)
-class Dimension:
-    kind: Kind
-    values: list[Any]
+class Dimension(BaseModel):
+    kind: Literal["grid", "choice", "uniform", "log_uniform"]
+    values: list[Any] = Field(min_length=1)
     """The candidates, or a range's two ends, as the setting's own type."""
 
 
-@dataclass(frozen=True)
-class Search:
-    config: dict[str, Any]
-    space: dict[str, Dimension]
-    folder: Path
-    samples: int = 1
-    search: str = "random"
-    scheduler: str = "none"
-    interval_steps: int = 50_000
-    reduction_factor: int = 3
-    seed: int = 0
+class Search(BaseModel):
+    """A field's description completes the message "KEY should be ..."."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    config: dict[str, Any] = Field(min_length=1, description="a mapping of settings")
+    space: dict[str, Dimension] = Field(min_length=1, description="a mapping of settings")
+    folder: Annotated[Path, BeforeValidator(lambda name: run_path(str(name)))]
+    samples: Whole = Field(1, ge=1, description="a whole number, 1 or more")
+    search: Annotated[Literal["random", "optuna"], _WORD] = Field("random", description="random or optuna")
+    scheduler: Annotated[Literal["none", "asha", "pbt"], _WORD] = Field("none", description="none, asha or pbt")
+    interval_steps: Whole = Field(50_000, ge=1, description="a whole number, 1 or more")
+    reduction_factor: Whole = Field(3, ge=2, description="a whole number, 2 or more")
+    seed: Whole = Field(0, ge=0, description="a whole number, 0 or more")
+    metric: str | None = Field(None, pattern=r"^-?[^-\s]", description="a column of progress.csv, such as -length_mean")
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _settings(cls, config: Any) -> Any:
+        return dict(checked_settings(config)) if isinstance(config, YamlMapping) else config
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _dimensions(cls, space: Any) -> Any:
+        if not isinstance(space, YamlMapping):
+            return space
+        named = YamlMapping()
+        for key, entry in space.items():
+            setting, dot, argument = str(key).partition(".")  # an argument's name is the user's own, and stays as it is
+            named.add(setting_name(setting) + dot + argument, entry, space.locations[key])
+        return {key: _dimension(key, entry, named.locations[key]) for key, entry in named.items()}
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.config.get("run_dir") is not None:
+            raise ConfigError("a search has no run_dir. Set 'folder', in which each trial gets its own.")
+        if self.search == "optuna":
+            if self.scheduler == "pbt" or any(dimension.kind == "grid" for dimension in self.space.values()):
+                raise ConfigError("optuna works with neither grid nor pbt. Use choice, or search: random.")
+            import_extra("optuna", "optuna")
+        if self.scheduler == "pbt" and (self.trials < 2 or not self.mutable):
+            raise ConfigError("pbt needs 2 trials or more, and a setting in the space that can change during a run.")
+        for settings in self.corners():
+            config, _ = resolve.check_code(Config(**nested(settings)))
+            check_demonstrations(config)
+            resolve.warm_start(config)
+            for key in resolve.OPPONENTS:
+                load_opponent(getattr(config, key), key)
+            if self.ranked_by.column.startswith("eval/") and not settings.get("eval_steps"):
+                raise ConfigError(f"the metric {self.ranked_by} needs eval_steps in every trial.")
+        return self
 
     @property
     def trials(self) -> int:
-        count = self.samples
-        for dimension in self.space.values():
-            count *= len(dimension.values) if dimension.kind == "grid" else 1
-        return count
+        return self.samples * math.prod(len(each.values) for each in self.space.values() if each.kind == "grid")
+
+    @property
+    def ranked_by(self) -> Metric:
+        return default_metric(self.corners()) if self.metric is None else Metric.parse(self.metric)
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether the metric decides which trials run, and not only how they are ranked."""
+        return self.scheduler != "none" or self.search != "random"
 
     @property
     def mutable(self) -> list[str]:
-        return [key for key in self.space if key not in _NOT_MUTATED]
+        return [key for key in self.space if "." not in key and key not in _NOT_MUTATED]
 
     def corners(self) -> list[dict[str, Any]]:
         """Settings that between them hold every candidate and every end of a range."""
@@ -56,71 +107,54 @@ class Search:
 
 
 def read_search(path: str | os.PathLike[str]) -> Search:
-    top = named(read_document(path))
-    known = list(Search.__dataclass_fields__)
-    for key in top:
-        if key not in known:
-            hint = " It belongs under 'config'." if key in Config.model_fields else did_you_mean(key, known)
-            raise ConfigError(f"{top.places[key]}: unknown key '{key}'.{hint}")
-    for key in ("config", "space"):
-        if not isinstance(top.get(key), Document) or not top[key]:
-            raise ConfigError(f"{top.places.get(key, path)}: '{key}' should be a mapping of settings.")
-    space = named(top["space"])
-    search = Search(
-        config=plain(checked_settings(top["config"])),
-        space={key: _dimension(key, value, space.places[key]) for key, value in space.items()},
-        folder=run_path(str(top.spellings.get("folder", top.get("folder") or f"searches/{Path(path).stem}"))),
-        **{key: _option(key, top[key], top.places[key]) for key in top.keys() & {*_WORDS, *_LEAST}},
-    )
+    top = with_setting_names(read_yaml(path))
     try:
-        _check(search)
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
-    return search
+        return Search(**{**top, "folder": top.get("folder") or f"searches/{Path(path).stem}"})
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")  # it may be the missing one
+    cause = first.get("ctx", {}).get("error")
+    if not first["loc"]:
+        raise ConfigError(f"{path}: {cause}")
+    if isinstance(cause, ConfigError):
+        raise cause
+    key = str(first["loc"][0])
+    location = top.locations.get(key, path)
+    if key not in Search.model_fields:
+        hint = " It belongs under 'config'." if key in Config.model_fields else did_you_mean(key, Search.model_fields)
+        raise ConfigError(f"{location}: unknown key '{key}'.{hint}")
+    name = repr(key) if key in ("config", "space") else key
+    found = f", not {top[key]!r}" if key in top else ""
+    raise ConfigError(f"{location}: {name} should be {Search.model_fields[key].description}{found}.")
 
 
-def _option(key: str, value: Any, place: str) -> Any:
-    if key in _WORDS:
-        if (word := str(value).lower()) not in _WORDS[key]:
-            raise ConfigError(f"{place}: {key} should be {' or '.join(_WORDS[key])}, not {value!r}.")
-        return word
-    if type(value) not in (int, float) or value % 1 != 0 or value < _LEAST[key]:
-        raise ConfigError(f"{place}: {key} should be a whole number, {_LEAST[key]} or more, not {value!r}.")
-    return int(value)
-
-
-def _dimension(key: str, entry: Any, place: str) -> Dimension:
+def _dimension(key: str, entry: Any, location: str) -> Dimension:
+    if key in ("address", "run_dir"):
+        raise ConfigError(f"{location}: {key} cannot be searched.")
     try:
-        require_setting(key)
-        if key in _NOT_SEARCHED:
-            raise ConfigError(f"{key} cannot be searched.")
-        kinds = {kind.replace("_", ""): kind for kind in get_args(Kind)}
-        ((name, values),) = entry.items() if isinstance(entry, dict) and len(entry) == 1 else [("", None)]
-        kind = kinds.get(setting_name(name).replace("_", ""))
-        if kind is None or not isinstance(values, list) or not values:
-            raise ConfigError(
-                f"{key} should be one of {', '.join(kinds.values())} with a list, as in {{choice: [1, 2]}}."
-            )
-        values = [getattr(Config(**{"env": "-", key: plain(value)}), key) for value in values]
-        if kind in ("uniform", "log_uniform"):
-            if len(values) != 2 or any(type(value) not in (int, float) for value in values) or values[0] >= values[1]:
-                raise ConfigError(f"{key}'s {kind} should be two numbers, [low, high], with low below high.")
-            if kind == "log_uniform" and values[0] <= 0:
-                raise ConfigError(f"{key}'s log_uniform should start above 0.")
-        return Dimension(kind, values)
+        ((name, values),) = entry.items()
+        kind: Any = setting_name(name).replace("_", "").replace("log", "log_")
+        dimension = Dimension(kind=kind, values=values)
+    except (AttributeError, ValueError):
+        raise ConfigError(
+            f"{location}: {key} should be one of grid, choice, uniform, log_uniform with a list, "
+            "as in {choice: [1, 2]}."
+        ) from None
+    values = [_candidate(key, decode_arguments(value, location), location) for value in dimension.values]
+    if kind in ("uniform", "log_uniform"):
+        if len(values) != 2 or any(type(value) not in (int, float) for value in values) or values[0] >= values[1]:
+            raise ConfigError(f"{location}: {key}'s {kind} should be two numbers, [low, high], with low below high.")
+        if kind == "log_uniform" and values[0] <= 0:
+            raise ConfigError(f"{location}: {key}'s log_uniform should start above 0.")
+        if float in map(type, values):
+            values = list(map(float, values))
+    return Dimension(kind=kind, values=values)
+
+
+def _candidate(key: str, value: Any, location: str) -> Any:
+    if "." not in key:
+        return checked_value(key, value, location)
+    try:
+        nested({key: value})
     except ConfigError as error:
-        raise ConfigError(f"{place}: {error}") from None
-
-
-def _check(search: Search) -> None:
-    if search.config.get("run_dir") is not None:
-        raise ConfigError("a search has no run_dir. Set 'folder', in which each trial gets its own.")
-    if search.search == "optuna":
-        if search.scheduler == "pbt" or any(dimension.kind == "grid" for dimension in search.space.values()):
-            raise ConfigError("optuna works with neither grid nor pbt. Use choice, or search: random.")
-        import_extra("optuna", "optuna")
-    if search.scheduler == "pbt" and (search.trials < 2 or not search.mutable):
-        raise ConfigError("pbt needs 2 trials or more, and a setting in the space that can change during a run.")
-    for settings in search.corners():
-        config, _ = planning.check_code(Config(**settings))
-        planning.warm_start(config)
+        raise ConfigError(f"{location}: {error}") from None
+    return value

@@ -6,28 +6,33 @@ import json
 import logging
 import math
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
-from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from ray_a3c.config import Config
-from ray_a3c.modes import MODES
+from ray_a3c.config.files import config_text
+from ray_a3c.config.settings import Config, given
+from ray_a3c.errors import ConfigError
+from ray_a3c.resolve import LIVE
 from ray_a3c.runs.copies import copy_run
+from ray_a3c.runs.files import write_atomically
+from ray_a3c.runs.folder import CONFIG, holds_run, saved_settings
+from ray_a3c.runs.scores import RETURN_MEAN, Metric
 from ray_a3c.runs.tables import PROGRESS, last_row
-from ray_a3c.runtime.cluster import Cluster
-from ray_a3c.runtime.crew import Crew
-from ray_a3c.runtime.fleet import Fleet
-from ray_a3c.runtime.placement import learner_resources, worker_resources
-from ray_a3c.runtime.processes import Home, this_node
+from ray_a3c.runtime.cluster import ray_private
+from ray_a3c.runtime.cluster.capacity import learner_resources, worker_resources
+from ray_a3c.runtime.cluster.placement import Cluster
+from ray_a3c.runtime.cluster.processes import DriverPaths, this_node
+from ray_a3c.runtime.ray_runner import RayRunner
+from ray_a3c.runtime.runner import Runner, open_runner
 from ray_a3c.trainer import Trainer
 from ray_a3c.tune.trials import bundles, trial_config, trials_that_fit
 
-_HEAD = "node:__internal_head__"
 logger = logging.getLogger("ray_a3c")
 
 
@@ -35,50 +40,69 @@ class A3CTrainable(tune.Trainable):
     """A trial whose config is `Config`'s keys. It reports rows of progress.csv, and its `run_dir`.
 
     It requests its own placement group. Schedule on `time_attr="env_steps"` and `metric="return_mean"`.
+    To schedule on another column, also name it as `metric` in the config. A key such as `env_kwargs.demand` sets
+    one keyword argument.
     """
+
+    _settings: Config
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         settings = trial_config(config)
         capacity = Cluster(settings.mode).capacity
-        trials_that_fit(settings, capacity)
+        resources = resources_here()
+        trials_that_fit(settings, capacity, resources)
         # This is the one method that Tune calls in the user's own process.
-        _internal_kv_put(_home_key(), json.dumps(asdict(Home.here())), overwrite=True)
+        ray_private.put_shared(_paths_key(), json.dumps(asdict(DriverPaths.here())))
         if len(capacity.nodes) > 1 or capacity.can_grow:
             _say_where_results_are()
         # The trial's process and its learner stay with Tune's, away from spot nodes and beside its files.
-        resources = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == this_node())
-        here = {_HEAD if _HEAD in resources else f"node:{ray.util.get_node_ip_address()}": 0.001}
-        wanted = bundles(settings, capacity)
+        head = ray_private.HEAD_RESOURCE
+        here = {head if head in resources else f"node:{ray.util.get_node_ip_address()}": 0.001}
+        wanted = bundles(settings, capacity, resources)
         pinned = len(wanted) if settings.mode == "hogwild" else 2
         return tune.PlacementGroupFactory([{**bundle, **here} for bundle in wanted[:pinned]] + wanted[pinned:])
 
     def setup(self, config: dict[str, Any]) -> None:
         self._trainer: Trainer | None = None
-        self._fleets = _Fleets()
+        self._runners = _ReusedRunner()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """The actors stay alive. The next step gives them the new settings, and whatever was loaded."""
-        self._close_run()
-        if self._storage is not None and (home := _internal_kv_get(_home_key())):
-            Home(**json.loads(home)).enter()  # Tune's own folder for the trial has none of the user's files
-        config, storage = trial_config(new_config), self._storage
+        """The actors stay alive. A mutation reaches the running workers as a command; anything else starts a run."""
+        if self._storage is not None and (paths := ray_private.get_shared(_paths_key())):
+            DriverPaths(**json.loads(paths)).enter()  # Tune's own folder for the trial has none of the user's files
+        config = trial_config(new_config)
+        storage = self._storage
+        self._metric = Metric.parse(new_config.get("metric", RETURN_MEAN))
         if config.run_dir is not None:
             self._run_dir = Path(config.run_dir, self.trial_id).absolute()
         elif storage is not None and storage.storage_filesystem.type_name == "local":
             self._run_dir = Path(storage.trial_fs_path, "run")
         else:
             self._run_dir = Path(self.logdir, "run")
-        self._settings = config.replace(run_dir=self._run_dir)
+        config = config.replace(run_dir=self._run_dir, seed=config.seed)
+        if holds_run(self._run_dir):  # PBT hands over the donor's seed, with which both would see the same episodes
+            config = config.replace(seed=saved_settings(self._run_dir)["seed"])
+        mutated = {key: value for key, value in given(config).items() if key in LIVE}
+        if self._trainer and not self._trainer.done and _is_equal(self._settings.replace(**mutated), config):
+            self._trainer.set(**mutated)
+        else:
+            self._close_run()
+        self._settings = config
         return True
 
     def step(self) -> dict[str, Any]:
-        """Nothing is reported before an episode ends: a scheduler would let NaN through its rung for good."""
+        """Only a report that has the metric is passed on: a scheduler would let NaN through its rung for good."""
         trainer = self._run()
+        column = self._metric.column
         report = last_row(self._run_dir / PROGRESS) if trainer.done else trainer.step()
-        while report.get("return_mean") is None and not trainer.done:
+        if report and "/" not in column and column not in report:  # only a name with a slash can appear later
+            raise ConfigError(self._metric.missing(self._run_dir))
+        while report.get(column) is None and not trainer.done:
             report = trainer.step()
+        if report.get(column) is None:
+            report = {**report, column: self._metric.last(self._run_dir)}
         numbers = {name: math.nan if value is None else value for name, value in report.items()}
         return {**numbers, "run_dir": str(self._run_dir), "done": trainer.done}
 
@@ -87,21 +111,26 @@ class A3CTrainable(tune.Trainable):
         copy_run(self._run_dir, Path(checkpoint_dir))
 
     def load_checkpoint(self, checkpoint: Any) -> None:
-        """The run folder becomes the checkpoint's, history included, so that it explains the weights."""
+        """The run folder becomes the checkpoint's, history included, so that it explains the weights.
+
+        Only the seed stays the trial's own.
+        """
         self._close_run()
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._run_dir / "checkpoints")
         copy_run(Path(checkpoint), self._run_dir)
+        settings = Config(**{**saved_settings(self._run_dir), "seed": self._settings.seed})
+        write_atomically(self._run_dir / CONFIG, config_text(settings).encode())
 
     def cleanup(self) -> None:
         try:
             self._close_run()
         finally:
-            self._fleets.close()
+            self._runners.close()
 
     def _run(self) -> Trainer:
         if self._trainer is None:
-            self._trainer = _TrialTrainer(self._settings, self._fleets)
+            self._trainer = _TrialTrainer(self._settings, self._runners)
         return self._trainer
 
     def _close_run(self) -> None:
@@ -117,7 +146,13 @@ class _PlacementGroup(Cluster):
         return {**worker_resources(config), **self._inside(-1)}
 
     def learner_options(self, config: Config) -> dict[str, Any]:
-        return {**learner_resources(config, self.capacity), **self._inside(1)}
+        if (group := ray.util.get_current_placement_group()) is None:
+            return learner_resources(config, self.capacity)
+        bundle = group.bundle_specs[1]
+        return {"num_cpus": bundle.get("CPU", 0), "num_gpus": bundle.get("GPU", 0), **self._inside(1)}
+
+    def monitor_options(self) -> dict[str, Any]:
+        return {"num_cpus": 0, **self._inside(1)}
 
     @staticmethod
     def _inside(bundle: int) -> dict[str, Any]:
@@ -125,37 +160,48 @@ class _PlacementGroup(Cluster):
         return {"scheduling_strategy": PlacementGroupSchedulingStrategy(group, bundle)} if group else {}
 
 
-class _Fleets:
-    """Keeps a fleet from one run to the next, as long as it has the right shape."""
+class _ReusedRunner:
+    """Keeps the actors from one run to the next, as long as they have the right resources."""
 
     def __init__(self) -> None:
-        self._fleet: Fleet | None = None
+        self._runner: RayRunner | None = None
         self._shape: tuple[Any, ...] = ()
 
-    def get(self, config: Config) -> Fleet:
+    def open(self, config: Config, interrupted: Callable[[], bool]) -> contextlib.AbstractContextManager[Runner]:
+        if not config.workers:
+            return open_runner(config, interrupted)
         shape = (config.mode, config.workers, config.device, worker_resources(config))
-        if self._fleet is None or shape != self._shape:
+        if self._runner is None or shape != self._shape:
             self.close()
-            self._fleet, self._shape = Fleet(config, MODES[config.mode], _PlacementGroup(config.mode)), shape
-        return self._fleet
+            self._runner = RayRunner(config, _PlacementGroup(config.mode))
+            self._shape = shape
+        return contextlib.nullcontext(self._runner)
 
     def close(self) -> None:
-        fleet, self._fleet = self._fleet, None
-        if fleet is not None:
-            fleet.close()
+        runner, self._runner = self._runner, None
+        if runner is not None:
+            runner.close()
 
 
 class _TrialTrainer(Trainer):
-    def __init__(self, config: Config, fleets: _Fleets) -> None:
-        self._fleets = fleets
-        super().__init__(config, resume=True)
+    """It pauses at each report, so that a scheduler stops, saves or copies the very weights that it has judged."""
 
-    def _hire(self, config: Config) -> tuple[Crew, Config]:
-        return (self._fleets.get(config), config) if config.workers else super()._hire(config)
+    def __init__(self, config: Config, runners: _ReusedRunner) -> None:
+        self._open(config, resume=True, open_runner=runners.open, pause_at_reports=True)
 
 
-def _home_key() -> str:
-    return f"ray_a3c/home/{ray.get_runtime_context().get_job_id()}"
+def resources_here() -> dict[str, float]:
+    return next(node["Resources"] for node in ray.nodes() if node["NodeID"] == this_node())
+
+
+def _is_equal(first: Config, second: Config) -> bool:
+    with contextlib.suppress(ValueError):  # arrays in `env_kwargs` have no truth value
+        return given(first) == given(second)
+    return False
+
+
+def _paths_key() -> str:
+    return f"ray_a3c/paths/{ray.get_runtime_context().get_job_id()}"
 
 
 @functools.cache

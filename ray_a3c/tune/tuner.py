@@ -12,10 +12,14 @@ from typing import Any
 import numpy as np
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
+from ray.tune.search import BasicVariantGenerator
 
 from ray_a3c.runs.folder import SUMMARY
-from ray_a3c.runtime.interrupts import SIGNALS, exception_for, handlers_kept
-from ray_a3c.runtime.session import environment
+from ray_a3c.runs.formatting import format_return
+from ray_a3c.runs.scores import RETURN_MEAN, Metric
+from ray_a3c.runs.tables import PROGRESS
+from ray_a3c.runtime.cluster.session import environment
+from ray_a3c.runtime.signals import SIGNALS, exception_for, handlers_kept
 from ray_a3c.tune.ranking import Trial
 from ray_a3c.tune.search_file import Dimension, Search
 from ray_a3c.tune.trainable import A3CTrainable
@@ -36,6 +40,8 @@ def fit(search: Search, at_once: int, say: Callable[[str], None]) -> tuple[list[
     for name in ("ray.tune", "optuna"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     space = {**search.config, **{key: _domain(dimension) for key, dimension in search.space.items()}}
+    if (column := _steering_metric(search).column) != RETURN_MEAN:
+        space["metric"] = column
     with environment(_TUNE_VARIABLES), _stopped_by_signals():
         if tune.Tuner.can_restore(str(search.folder / TRIALS)):
             tuner = tune.Tuner.restore(
@@ -46,15 +52,22 @@ def fit(search: Search, at_once: int, say: Callable[[str], None]) -> tuple[list[
         grid = tuner.fit()
     results = [grid[index] for index in range(len(grid))]
     trials = [
-        Trial.read({key: result.config[key] for key in search.space}, Path(result.path, "run"))
+        Trial.read({key: result.config[key] for key in search.space}, Path(result.path, "run"), search.ranked_by)
         for result in results
         if not result.error and result.config and Path(result.path, "run", SUMMARY).exists()
     ]
     return trials, [str(result.error) for result in results if result.error]
 
 
+def _steering_metric(search: Search) -> Metric:
+    """Tune is told a metric only if it acts on it, so that a finished search can be ranked by another."""
+    return search.ranked_by if search.is_steered else Metric()
+
+
 def _new_tuner(search: Search, space: dict[str, Any], at_once: int, say: Callable[[str], None]) -> tune.Tuner:
-    searcher = None
+    metric = _steering_metric(search)
+    # Every point of the grid gets the same draws, or no two seeds would share a config. PBT wants them varied.
+    searcher: Any = BasicVariantGenerator(constant_grid_search=search.scheduler != "pbt")
     if search.search == "optuna":
         from ray.tune.search.optuna import OptunaSearch
 
@@ -64,12 +77,12 @@ def _new_tuner(search: Search, space: dict[str, Any], at_once: int, say: Callabl
         A3CTrainable,
         param_space=space,
         tune_config=tune.TuneConfig(
-            metric="return_mean",
-            mode="max",
+            metric=metric.column,
+            mode="max" if metric.sign > 0 else "min",
             num_samples=search.samples,
             search_alg=searcher,
             scheduler=_scheduler(search),
-            max_concurrent_trials=at_once if searcher else None,  # it learns only from trials that have ended
+            max_concurrent_trials=at_once if search.search == "optuna" else None,  # it learns from ended trials
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
@@ -77,7 +90,7 @@ def _new_tuner(search: Search, space: dict[str, Any], at_once: int, say: Callabl
             name=TRIALS,
             storage_path=str(search.folder),
             verbose=0,
-            callbacks=[_Progress(say)],
+            callbacks=[_Progress(say, search.ranked_by)],
             checkpoint_config=tune.CheckpointConfig(num_to_keep=4, checkpoint_at_end=False),
         ),
     )
@@ -95,7 +108,7 @@ def _domain(dimension: Dimension) -> Any:
 def _scheduler(search: Search) -> TrialScheduler | None:
     if search.scheduler == "asha":
         # Trials stop by themselves at total_steps, so max_t only has to lie beyond every rung.
-        return ASHAScheduler(
+        return _ResumableASHA(
             time_attr="env_steps",
             max_t=2**53,
             grace_period=search.interval_steps,
@@ -113,13 +126,36 @@ def _scheduler(search: Search) -> TrialScheduler | None:
     return None
 
 
+class _ResumableASHA(ASHAScheduler):
+    """Tune restores a search's trials but not its scheduler, so each trial's reports are replayed to the rungs.
+
+    Saved searches hold this class by name, as they do `_Progress`.
+    """
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        super().on_trial_add(tune_controller, trial)
+        reported = trial.last_result.get("env_steps")
+        if reported and Path(trial.path, "run", PROGRESS).exists():
+            for row in Metric(trial.config.get("metric", RETURN_MEAN)).rows(Path(trial.path, "run")):
+                if row["env_steps"] <= reported:
+                    self.on_trial_result(tune_controller, trial, row)
+
+
 class _Progress(tune.Callback):
-    def __init__(self, say: Callable[[str], None]) -> None:
+    _metric = Metric()
+    """That of a saved search which names none."""
+
+    def __init__(self, say: Callable[[str], None], metric: Metric) -> None:
         self._say = say
+        self._metric = metric
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         result = trial.last_result
-        self._say(f"Trial {trial.trial_id}: return {result['return_mean']:,.2f} at {result['env_steps']:,} steps.")
+        scores = f"return {format_return(result['return_mean'])}"
+        if self._metric.column != RETURN_MEAN:
+            scores += f", {self._metric.column} {format_return(self._metric.last(Path(result['run_dir'])))}"
+        with contextlib.suppress(OSError):  # a full disk under stdout is reported at the end, with the results saved
+            self._say(f"Trial {trial.trial_id}: {scores} at {result['env_steps']:,} steps.")
 
 
 @contextlib.contextmanager

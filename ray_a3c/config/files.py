@@ -1,0 +1,129 @@
+"""Settings to and from files."""
+
+import contextlib
+import json
+import logging
+import math
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ray_a3c.config.arguments import decode_arguments, encode_argument, placeholder
+from ray_a3c.config.import_paths import NO_PATH, import_path
+from ray_a3c.config.settings import THOUSANDS, Config
+from ray_a3c.config.yaml_io import MAX_BYTES, YamlMapping, parse, read_yaml, to_yaml
+from ray_a3c.errors import ConfigError
+
+TEXT_SETTINGS = (
+    *("env", "model", "warm_start", "demonstrations", "opponent", "eval_opponent"),
+    *("eval_metric", "address", "run_dir", "folder"),
+)
+"""Their values are never read as numbers, dates or truth values."""
+_KWARGS = ("env_kwargs", "model_kwargs", "eval_env_kwargs")
+_LARGE_ARGUMENT = 1000
+"""Characters, as JSON."""
+logger = logging.getLogger("ray_a3c")
+
+
+def setting_name(key: Any) -> str:
+    """`Total-Steps` and `total steps` both mean `total_steps`."""
+    return re.sub(r"[-\s]+", "_", str(key).strip().lower())
+
+
+def with_setting_names(mapping: YamlMapping) -> YamlMapping:
+    """The same mapping with its keys spelt as settings are."""
+    result = YamlMapping()
+    for key, value in mapping.items():
+        name = setting_name(key)
+        spelling = mapping.spellings[key]
+        is_text = spelling and (name in TEXT_SETTINGS or THOUSANDS.fullmatch(spelling))
+        result.add(name, spelling if is_text else value, mapping.locations[key])
+    return result
+
+
+def checked_settings(mapping: YamlMapping) -> YamlMapping:
+    """The settings of a mapping, each checked by itself so that an error can name its line."""
+    settings = with_setting_names(mapping)
+    for key, value in settings.items():
+        settings[key] = decode_arguments(value, settings.locations[key])
+        checked_value(key, settings[key], settings.locations[key])
+    return settings
+
+
+def checked_value(key: str, value: Any, location: str) -> Any:
+    """`value` as the setting's own type."""
+    try:
+        return getattr(Config(**{"env": "-", key: value}), key)
+    except ConfigError as error:
+        raise ConfigError(f"{location}: {error}") from None
+
+
+def read_settings(path: str | os.PathLike[str], scale: int = 1) -> dict[str, Any]:
+    return checked_settings(read_yaml(path, scale))
+
+
+def plain(value: Any) -> Any:
+    """A value in JSON's types, to compare or to show. A tuple or an array becomes a list."""
+    if hasattr(value, "tolist") and not callable(value):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key) if isinstance(key, tuple) else plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, float) and math.isnan(value):
+        return math.nan  # lists and dicts that hold the same NaN object are equal
+    return value if value is None or type(value) in (str, int, float, bool) else placeholder(value)
+
+
+def plain_settings(config: Config) -> dict[str, Any]:
+    code = {
+        "env": import_path(config.env),
+        "model": import_path(config.model),
+        "wrappers": [import_path(wrapper) for wrapper in config.wrappers],
+        "callbacks": [import_path(callback) for callback in config.callbacks],
+        **{key: import_path(value) for key in ("opponent", "eval_opponent") if (value := getattr(config, key))},
+    }
+    return plain({**dict(config), **code})
+
+
+def is_placeholder(value: Any) -> bool:
+    """Whether a saved value stands for a Python object that was not saved."""
+    if isinstance(value, dict | list):
+        return any(map(is_placeholder, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and value.startswith(NO_PATH)
+
+
+def require_saved_kwargs(config: Config, *keys: str) -> None:
+    for key in keys:
+        if is_placeholder(getattr(config, key)):
+            raise ConfigError(
+                f"the run's {key} held values that config.yaml cannot hold. Pass {key}=... again from Python."
+            )
+
+
+def config_text(config: Config) -> str:
+    """Every setting but the folder, so that the file can start another run, and its folder can move.
+
+    The text is read back before it is returned. Arguments that make it too large to read are left out.
+    """
+    settings = plain_settings(config.replace(**{key: {} for key in _KWARGS}, run_dir=None))
+    for key in _KWARGS:
+        settings[key] = {name: encode_argument(value) for name, value in getattr(config, key).items()}
+    if len(json.dumps(settings)) <= MAX_BYTES:
+        with contextlib.suppress(ConfigError):
+            return _readable_yaml(settings)
+    for key in _KWARGS:
+        for name, encoded in settings[key].items():
+            if len(json.dumps(encoded)) > _LARGE_ARGUMENT:
+                settings[key][name] = placeholder(getattr(config, key)[name])
+                logger.warning("%s[%r] is too large to save, so pass it again to resume or evaluate", key, name)
+    return _readable_yaml(settings)
+
+
+def _readable_yaml(settings: dict[str, Any]) -> str:
+    text = to_yaml(settings)
+    parse(text.encode(), "the run's config.yaml")
+    return text

@@ -1,0 +1,96 @@
+"""Looking through an env's wrappers: for a method, a shared instance, or running statistics."""
+
+import copy
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from gymnasium import Env
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
+
+from ray_a3c.errors import ConfigError
+
+_STATISTICS = re.compile(r"(\b|_)rms\b|running_?(mean|std|var|stat)|welford|mean\b.*count\b|count\b.*mean\b", re.I)
+_LOST_STATISTICS = (
+    "the wrapper {} keeps running statistics of {} inside each env. They are in no checkpoint, so a resumed, "
+    "evaluated or deployed policy gets other values than it trained on{}. Remove it, and use {}."
+)
+
+
+def is_stable_baselines(env: Any) -> bool:
+    return hasattr(env, "step_wait") and hasattr(env, "env_method")
+
+
+def is_vector(env: Any) -> bool:
+    return isinstance(env, VectorEnv) or is_stable_baselines(env)
+
+
+def is_multi_agent(env: Any) -> bool:
+    pettingzoo = sys.modules.get("pettingzoo")  # a single-agent run must not import it
+    return pettingzoo is not None and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The env and each one that it wraps, outermost first."""
+    seen = set()
+    while hasattr(env, "step") and id(env) not in seen:
+        seen.add(id(env))
+        yield env
+        attributes = getattr(env, "__dict__", {})
+        env = attributes.get("env", attributes.get("venv", attributes.get("aec_env")))
+
+
+def members(env: Any) -> list[Any]:
+    """The single envs that a vector env steps in this process, as `SyncVectorEnv` does."""
+    for layer in filter(is_vector, layers(env)):
+        inner = getattr(layer, "__dict__", {}).get("envs")
+        if isinstance(inner, list | tuple) and all(isinstance(member, Env) for member in inner):
+            return list(inner)
+    return []
+
+
+def find_method(env: Any, name: str) -> Callable[..., Any] | None:
+    """The outermost method of that name. If a vector env's members have it, a function that lists their results."""
+    for layer in layers(env):
+        if callable(method := getattr(layer, name, None)):
+            return method
+    methods = [find_method(member, name) for member in members(env)]
+    if methods and all(methods):
+        return lambda *args: [method(*copy.deepcopy(args)) for method in methods if method]
+    for layer in layers(env):
+        if isinstance(layer, AsyncVectorEnv) and all(layer.call("has_wrapper_attr", name)):
+            return partial(layer.call, name)
+        if is_stable_baselines(layer) and hasattr(layer, "has_attr") and layer.has_attr(name):
+            return partial(layer.env_method, name)
+    return None
+
+
+def require_distinct(envs: list[Any]) -> None:
+    singles = [single for env in envs for single in members(env) or [env]]
+    seen = set()
+    for layer in (layer for single in singles for layer in layers(single)):
+        if id(layer) in seen:
+            raise ConfigError(
+                f"several envs are the same {type(layer).__name__} object, or wrap it, so their episodes would mix. "
+                "The env callable must build a new instance at each call."
+            )
+        seen.add(id(layer))
+
+
+def statistics_warnings(env: Any) -> Iterator[str]:
+    """A warning for each wrapper that normalises by running statistics, which are known by their attributes' names."""
+    for single in (env, *members(env)[:1]):
+        for wrapper in list(layers(single))[:-1]:
+            name = type(wrapper).__name__
+            attributes = vars(wrapper)
+            words = " ".join(f"{key} {type(value).__name__}" for key, value in attributes.items())
+            frozen = attributes.get("_update_running_mean") is False or attributes.get("training") is False
+            if frozen or not _STATISTICS.search(words):
+                continue
+            of_rewards = bool(re.search("reward|return", name, re.I))
+            if attributes.get("norm_obs", not of_rewards):  # Stable-Baselines3's VecNormalize says which it does
+                yield _LOST_STATISTICS.format(name, "observations", "", "normalize_observations")
+            if attributes.get("norm_reward", of_rewards):
+                yield _LOST_STATISTICS.format(name, "rewards", ", and no reported return is raw", "normalize_rewards")

@@ -1,0 +1,1 @@
+"""PettingZoo envs. Only `ids` loads before a run has one."""

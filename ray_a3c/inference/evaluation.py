@@ -1,0 +1,98 @@
+"""Scoring a run's policy, or a baseline on the run's env."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from ray_a3c.config.import_paths import load_callable
+from ray_a3c.envs.isolation import Isolation, global_generators
+from ray_a3c.envs.layers import is_multi_agent
+from ray_a3c.envs.players import Player
+from ray_a3c.envs.spaces import Spaces, require_same_spaces, saved_spaces, space_change
+from ray_a3c.errors import ConfigError
+from ray_a3c.inference.episodes import MAX_STEPS, play_episodes
+from ray_a3c.inference.loading import ENV_SETTINGS, MODEL_SETTINGS, SavedRun, saved_policy
+from ray_a3c.inference.opponents import check_opponent, load_opponent
+from ray_a3c.inference.results import Evaluation
+from ray_a3c.inference.video import prepare_to_record
+from ray_a3c.rl.saved_policy import AnyPolicy, SavedPolicy
+from ray_a3c.runs.folder import RunDir, run_path
+
+logger = logging.getLogger("ray_a3c")
+
+
+def evaluate(
+    run_dir: RunDir,
+    episodes: int = 10,
+    *,
+    seed: int = 0,
+    greedy: bool = False,
+    checkpoint: str = "last",
+    max_steps: int = MAX_STEPS,
+    video: RunDir | None = None,
+    policy: Player | str | None = None,
+    opponent: Player | RunDir | None = None,
+    **code: Any,
+) -> Evaluation:
+    """Score the policy of a run folder or a checkpoint file. `video` is a folder for MP4 files.
+
+    With `policy`, score a baseline on the same seeds instead: "random", or a function of (observation, mask) or
+    its import path. This imports the env and the model that the folder names. `env=`, `wrappers=` and `model=` take
+    the place of the saved ones, and `env_kwargs=` and `model_kwargs=` are laid over them.
+
+    `opponent` is "random", such a function or another run, and by default the one that the run trained against.
+    """
+    for name, value, least in (("episodes", episodes, 1), ("max_steps", max_steps, 1), ("seed", seed, 0)):
+        if not isinstance(value, int | np.integer) or value < least:
+            raise ConfigError(f"{name} should be a whole number, {least} or more, not {value!r}.")
+    run = SavedRun(run_dir, code, ENV_SETTINGS + MODEL_SETTINGS)
+    state = run.checkpoint(checkpoint)
+    scored = saved_policy(run.config, state) if policy is None else _baseline(policy)
+    rival = load_opponent(run.config.opponent if opponent is None else opponent, "opponent")
+    folder = None if video is None else run_path(video)
+    if folder:
+        prepare_to_record(folder)
+    isolation = Isolation()
+    with global_generators(int(seed)):
+        env = isolation.run(run.make_env, "rgb_array" if folder else None, int(seed))
+        try:
+            present = env_spaces(env, run.config.policies)
+            if policy is None:
+                _check_spaces(saved_spaces(state.record), present, varied=run.varies_env)
+            check_opponent(rival, present, "opponent")
+            options = {"seed": seed, "greedy": greedy, "max_steps": max_steps, "video": folder, "isolation": isolation}
+            return play(scored, rival, env, present, episodes, env_steps=state.record["env_steps"], **options)
+        finally:
+            isolation.run(env.close)
+
+
+def env_spaces(env: Any, policies: dict[str, list[str]]) -> Spaces:
+    if not is_multi_agent(env):
+        return Spaces(env.observation_space, env.action_space)
+    from ray_a3c.envs.multi_agent.games import Game
+
+    return Game.of(env, logger.warning).spaces(policies)
+
+
+def play(
+    policy: AnyPolicy, opponent: AnyPolicy | None, env: Any, spaces: Spaces, episodes: int, **options: Any
+) -> Evaluation:
+    if spaces.agents is None:
+        return play_episodes(policy.policy() if isinstance(policy, SavedPolicy) else policy, env, episodes, **options)
+    from ray_a3c.inference.games import play_games
+
+    return play_games(policy, opponent, env, spaces, episodes, **options)
+
+
+def _baseline(policy: Any) -> AnyPolicy:
+    if not (isinstance(policy, str) or callable(policy)):
+        raise ConfigError(f"policy should be 'random', module:function or a function, not a {type(policy).__name__}.")
+    return "random" if isinstance(policy, str) and policy.lower() == "random" else load_callable(policy, "policy")
+
+
+def _check_spaces(trained: Spaces, present: Spaces, varied: bool) -> None:
+    """An env that was varied on purpose, such as a longer corridor, may have other observation bounds."""
+    require_same_spaces(trained, present, observation_bounds=not varied)
+    if change := space_change(trained, present):
+        logger.warning("%s in training.", change)

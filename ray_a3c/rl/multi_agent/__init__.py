@@ -1,0 +1,1 @@
+"""Learning in multi-agent envs, and self-play."""

@@ -1,0 +1,76 @@
+"""Runs, grouped by the settings that set them apart."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ray_a3c.config.files import plain
+from ray_a3c.errors import ConfigError
+from ray_a3c.runs.folder import RunDir, holds_run, run_path, saved_settings
+
+RunDirs = RunDir | Iterable[RunDir]
+_NOT_COMPARED = (
+    *("seed", "run_dir", "address", "derived"),
+    *("max_seconds", "stop_return", "stop_eval", "report_steps", "checkpoint_seconds"),
+)
+
+
+@dataclass(frozen=True)
+class RunGroup:
+    settings: dict[str, Any]
+    """The env, and the settings in which the groups differ."""
+    run_dirs: list[Path]
+
+    @property
+    def label(self) -> str:
+        others = [f"{key}={_text(value)}" for key, value in self.settings.items() if key != "env"]
+        return ", ".join([self.settings["env"], *others])
+
+
+def seed_folder(folder: Path, seed: int) -> Path:
+    return folder / f"seed-{seed}"
+
+
+def seed_runs(folder: Path) -> list[Path]:
+    """The runs that `train --seeds` has begun in a folder, by seed."""
+    found = [path for path in folder.glob("seed-*") if re.fullmatch("seed-[0-9]+", path.name) and holds_run(path)]
+    return sorted(found, key=lambda path: int(path.name.removeprefix("seed-")))
+
+
+def group_runs(run_dirs: RunDirs) -> list[RunGroup]:
+    """The groups come in the order in which they are first named. A run that is named twice counts once."""
+    runs: dict[Path, tuple[Path, dict[str, Any]]] = {}
+    for named in [run_dirs] if isinstance(run_dirs, str | os.PathLike) else run_dirs:
+        seeds: list[Any] = [] if holds_run(run_path(named)) else seed_runs(run_path(named))
+        for run_dir in seeds or [named]:
+            settings = plain(saved_settings(run_dir))
+            runs[run_path(run_dir).resolve()] = run_path(run_dir), settings
+    if not runs:
+        raise ConfigError("no run folder is named.")
+    keys = ["env", *_differing([settings for _, settings in runs.values()])]
+    groups: list[RunGroup] = []
+    for path, settings in runs.values():
+        own = {key: settings[key] for key in keys}
+        if not any(group.settings == own for group in groups):
+            groups.append(RunGroup(own, []))
+        next(group for group in groups if group.settings == own).run_dirs.append(path)
+    return groups
+
+
+def _differing(runs: list[dict[str, Any]]) -> list[str]:
+    """A value that followed from `workers` in every run says nothing that `workers` does not."""
+    return [
+        key
+        for key in runs[0]
+        if key not in ("env", *_NOT_COMPARED)
+        and any(run[key] != runs[0][key] for run in runs)
+        and not all(key in (run["derived"] or ()) for run in runs)
+    ]
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,80 @@
+"""The learner's actor. It holds a mode, and all its methods run on one event loop, so updates never overlap."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ray
+
+from ray_a3c.modes import MODES
+from ray_a3c.rl.messages import Checkpoint, EnvCall, LearnerStatus, Push, Reply, RunSpec, Versions, WorkerId
+from ray_a3c.runtime.actors.lifecycle import TorchActor
+from ray_a3c.runtime.transport.channel import Address, accept
+from ray_a3c.runtime.transport.server import ModeServer
+
+
+class LearnerActor(TorchActor):
+    # Workers and aggregators call these.
+
+    @ray.method
+    async def join(self, worker: WorkerId, known: Versions) -> Reply:
+        return await self.server.join(worker, known)
+
+    @ray.method
+    async def push(self, push: Push, known: Versions) -> Reply:
+        return await self.server.push(push, known)
+
+    @ray.method
+    async def open_channel(self, address: Address) -> bool:
+        return accept(address, self.server.push)
+
+    @ray.method
+    async def ask(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        return await self.server.ask(method, arguments)
+
+    # The driver calls these.
+
+    @ray.method
+    async def start(self, spec: RunSpec, checkpoint: Checkpoint | None) -> None:
+        from ray_a3c.rl.devices import pick_device
+        from ray_a3c.rl.learner import Learner
+
+        device, warning = pick_device(
+            spec.config.device != "cpu", spec.config.device == "cuda", bool(ray.get_gpu_ids())
+        )
+        self.server = ModeServer(MODES[spec.config.mode](Learner(spec, checkpoint, device)))
+        if warning:
+            self.server.learner.reporter.warn(warning)
+
+    @ray.method
+    async def ping(self) -> None:
+        pass
+
+    @ray.method
+    async def add_workers(self, previous: list[WorkerId]) -> list[WorkerId]:
+        return [self.server.learner.add_worker(worker) for worker in previous]
+
+    @ray.method
+    async def remove_worker(self, worker: WorkerId, sent: int, replaced: bool) -> bool:
+        """Returns whether the worker ever delivered a gradient."""
+        self.server.leave(worker, sent, replaced)
+        return self.server.learner.ledger.has_received(worker)
+
+    @ray.method
+    async def poll(self, max_reports: int, wait: bool) -> LearnerStatus:
+        return await self.server.poll(max_reports, wait)
+
+    @ray.method
+    async def checkpoint(self, final: bool) -> LearnerStatus:
+        return await self.server.checkpoint(final)
+
+    @ray.method
+    async def change(self, settings: dict[str, Any]) -> None:
+        self.server.learner.change(settings)
+
+    @ray.method
+    async def call_envs(self, calls: tuple[EnvCall, ...]) -> None:
+        self.server.learner.call_envs(calls)
+
+    @ray.method
+    async def stop(self, reason: str) -> None:
+        self.server.stop(reason)

@@ -1,0 +1,87 @@
+"""The driver's handle to one learner actor, which turns its death or silence into `LearnerLost`."""
+
+import time
+from typing import TypeVar
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from ray_a3c.config import Config
+from ray_a3c.errors import LearnerLost, RayDied, TrainingError
+from ray_a3c.runtime.actors import lifecycle
+from ray_a3c.runtime.actors.learner import LearnerActor
+from ray_a3c.runtime.cluster.placement import Cluster
+from ray_a3c.runtime.cluster.processes import DriverPaths, Process
+from ray_a3c.runtime.runner import POLL_SECONDS
+
+T = TypeVar("T")
+CALL_SECONDS = 60.0
+
+
+class LearnerHandle:
+    def __init__(self, config: Config, cluster: Cluster, paths: DriverPaths) -> None:
+        self._options = {"max_concurrency": lifecycle.ANY_CONCURRENCY, **cluster.learner_options(config)}
+        self.process: Process | None = None
+        self.loss: LearnerLost | None = None
+        self._cluster = cluster
+        self._paths = paths
+        self._spawn()
+
+    def wait_until_ready(self, is_replacement: bool) -> None:
+        """A process that freezes before its first answer looks like one that is not placed.
+
+        A replacement gets a second try, as there was room for the learner before it.
+        """
+        try:
+            self._wait_for_placement()
+        except TrainingError as error:
+            if not is_replacement or isinstance(error, RayDied):
+                raise
+            lifecycle.kill([(self.actor, None)])
+            self._spawn()
+            self._wait_for_placement()
+        self.process = self.get(self._attached)
+        self.get(self._loaded, lifecycle.START_SECONDS)
+
+    def get(self, call: "ray.ObjectRef[T]", timeout: float = CALL_SECONDS) -> T:
+        """The result of a call to `actor`."""
+        if self.loss is not None:
+            raise self.loss
+        began = time.monotonic()
+        try:
+            return self._wait(call, timeout)
+        except GetTimeoutError:
+            self.loss = LearnerLost(f"it gave no answer for {time.monotonic() - began:.0f} s")
+        except RayTaskError as error:
+            if not isinstance(error.cause, LearnerLost):
+                cause = lifecycle.fatal_cause(error)
+                raise cause or TrainingError(f"the learner failed: {lifecycle.describe(error)}") from None
+            self.loss = error.cause
+        except RayError:
+            self.loss = LearnerLost("its process died")
+        self._cluster.require_ray()
+        lifecycle.kill([(self.actor, self.process)])
+        self.process = None
+        raise self.loss
+
+    def _spawn(self) -> None:
+        self.actor = lifecycle.spawn(LearnerActor, self._options)
+        self._attached = self.actor.attach.remote(self._paths)
+        self._loaded = self.actor.load.remote()
+
+    def _wait_for_placement(self) -> None:
+        for _ in lifecycle.waiting_for_placement("the learner", self._cluster):
+            if ray.wait([self._attached], timeout=POLL_SECONDS)[0]:
+                break
+
+    def _wait(self, call: "ray.ObjectRef[T]", timeout: float) -> T:
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                return ray.get(call, timeout=1)
+            except GetTimeoutError:
+                self._cluster.require_ray()
+                if self._cluster.interrupted():
+                    deadline = min(deadline, time.monotonic() + lifecycle.HURRIED_SECONDS)
+                if time.monotonic() > deadline:
+                    raise

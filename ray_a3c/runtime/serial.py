@@ -1,0 +1,184 @@
+"""The workers and the learner take turns in this process: for `workers: 0`, and to simulate many workers."""
+
+import contextlib
+import heapq
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ray_a3c.config import Config
+from ray_a3c.envs.contract import EnvCallTimer, Envs
+from ray_a3c.envs.isolation import global_generators
+from ray_a3c.envs.source import EnvSource
+from ray_a3c.errors import TrainingError
+from ray_a3c.modes import MODES
+from ray_a3c.modes.base import Replies, WorkerLoop
+from ray_a3c.rl.devices import pick_device
+from ray_a3c.rl.learner import Learner
+from ray_a3c.rl.messages import Checkpoint, EnvCall, Gradient, LearnerStatus, Probe, Push, Reply, RunSpec, WorkerId
+from ray_a3c.rl.worker import Worker, open_envs
+from ray_a3c.runtime.evaluation import InlineEvaluator
+from ray_a3c.runtime.runner import POLL_SECONDS
+
+# In simulated time, a rollout takes 1 and a gradient takes this much more. Each turn varies by about a fifth.
+GRADIENT_TIME = 0.1
+TIME_NOISE = 0.2
+
+
+class SerialRunner:
+    """It plays `config.workers` workers, and at least one, in an order that depends only on the seed."""
+
+    def __init__(self, config: Config, interrupted: Callable[[], bool] = lambda: False) -> None:
+        self.config = config
+        self._interrupted = interrupted
+        self._envs: dict[int, Envs] = {}
+        self._loops: dict[WorkerId, WorkerLoop] = {}
+        self._failure: TrainingError | None = None
+        self._callers_state = contextlib.ExitStack()
+        self._callers_state.enter_context(global_generators(config.seed))
+        self._callers_state.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+
+    def probe(self, config: Config, source: EnvSource, run_dir: Path) -> Probe:
+        self._envs[0] = open_envs(config.replace(envs_per_worker=1), source, run_dir, WorkerId(0, 0), EnvCallTimer())
+        return Probe(self._envs[0].spaces, self._envs[0].spec.count)
+
+    def useful_workers(self, spec: RunSpec) -> int:
+        return spec.config.workers or 0
+
+    def start(self, spec: RunSpec, checkpoint: Checkpoint | None) -> None:
+        config = spec.config
+        self._spec = spec
+        device, warning = pick_device(config.device != "cpu", insists=config.device == "cuda")
+        self.learner = Learner(spec, checkpoint, device)
+        if warning:
+            self.learner.reporter.warn(warning)
+        # Ranks that take turns cannot meet in a collective, but their rounds are A2C's. Hogwild needs Linux.
+        stand_ins = {"allreduce": "a2c", "hogwild": "hogwild" if sys.platform == "linux" else "a3c"}
+        self._mode = MODES[stand_ins.get(config.mode, config.mode)](self.learner)
+        self._random = np.random.default_rng(config.seed)
+        self._workers: dict[WorkerId, Worker] = {}
+        self._turns: list[tuple[float, WorkerId, Reply]] = []
+        """A heap of the workers that have their replies, by the simulated time of their next pushes."""
+        self._between_epochs: set[WorkerId] = set()
+        self.now = 0.0
+        """The simulated time."""
+
+    def poll(self, max_reports: int, wait: bool) -> LearnerStatus:
+        learner, reporter = self.learner, self.learner.reporter
+        if wait and not learner.stop_reason:
+            if not self._workers:
+                self._launch()
+            reporter.set_paused(False)
+            deadline = time.monotonic() + POLL_SECONDS
+            while not (learner.stop_reason or reporter.report_due) and time.monotonic() < deadline:
+                self._take_turn()
+            if reporter.report_due and self._mode.synchronize():
+                reporter.report(self._spec.config.workers or 0)
+            reporter.set_paused(True, len(self._workers))
+        return reporter.take_status()
+
+    def checkpoint(self, final: bool = False) -> LearnerStatus:
+        if self._failure is not None:
+            raise self._failure
+        self._mode.synchronize()
+        if final:
+            self.learner.reporter.finish()
+        return self.learner.reporter.take_status(with_checkpoint=True)
+
+    def change(self, settings: dict[str, Any]) -> None:
+        self.learner.change(settings)
+        self._update_replies()
+
+    def call_envs(self, calls: tuple[EnvCall, ...]) -> None:
+        self._spec = replace(self._spec, calls=calls)
+        self.learner.call_envs(calls)
+        self._update_replies()
+        if not self._workers:
+            self._launch()
+        for worker in self._workers.values():
+            worker.env_caller.catch_up(calls)
+
+    def evaluator(self, spec: RunSpec) -> InlineEvaluator:
+        return InlineEvaluator(spec, self._interrupted)
+
+    def stop(self, reason: str, hurry: Callable[[], bool]) -> None:
+        self.learner.stop_rule.reason = reason
+        while self._turns and self._failure is None:
+            self._take_turn()
+        self._close_envs()
+
+    def close(self) -> None:
+        with self._callers_state:
+            self._close_envs()
+
+    def should_stop(self) -> bool:
+        return self._interrupted() or self.learner.stop_rule.out_of_time(self.learner.config)
+
+    def ask(self, method: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(method(self._mode, *arguments))
+        return future
+
+    def _update_replies(self) -> None:
+        commands = self.learner.commands
+        self._turns = [(due, worker, replace(reply, commands=commands)) for due, worker, reply in self._turns]
+
+    def _launch(self) -> None:
+        spec, config = self._spec, self._spec.config
+        device, _ = pick_device(config.gpus_per_worker > 0, insists=config.gpus_per_worker > 0)
+        for index in range(config.workers or 1):
+            worker_id = self.learner.add_worker(WorkerId(index, -1))
+            probe = self._envs.get(index)
+            self._envs[index] = open_envs(config, spec.source, spec.run_dir, worker_id, EnvCallTimer(), probe)
+            self._workers[worker_id] = Worker(spec, worker_id, self._envs[index], self, device)
+        for worker_id in self._workers:
+            self._schedule(self._mode.on_join(worker_id))
+
+    def _take_turn(self) -> None:
+        self.now, worker_id, reply = heapq.heappop(self._turns)
+        push = self._resume(worker_id, replace(reply, stop=True) if self.learner.stop_reason else reply)
+        if push is None:
+            self.learner.remove_worker(worker_id, self._workers.pop(worker_id).sent)
+            self._learn(lambda: self._mode.on_leave(worker_id))
+            return
+        if isinstance(push, Gradient) and not push.infos[0].last_epoch:
+            self._between_epochs.add(worker_id)
+        with self.learner.reporter.metrics.learner_busy():
+            self._learn(lambda: self._mode.on_push(push))
+
+    def _learn(self, event: Callable[[], Replies]) -> None:
+        """After an error the weights may hold half an update, so they are never saved."""
+        try:
+            self._schedule(event())
+        except Exception as error:
+            self._failure = TrainingError(f"the learner failed: {type(error).__name__}: {error}")
+            raise self._failure from error
+
+    def _resume(self, worker_id: WorkerId, reply: Reply) -> Push | None:
+        """The worker's next push, or None if its loop has ended."""
+        self._between_epochs.discard(worker_id)
+        with contextlib.suppress(StopIteration):
+            if worker_id in self._loops:
+                return self._loops[worker_id].send(reply)
+            self._loops[worker_id] = self._mode.run_worker(self._workers[worker_id], reply)
+            return next(self._loops[worker_id])
+        del self._loops[worker_id]
+        return None
+
+    def _schedule(self, replies: Replies) -> None:
+        for worker_id in sorted(replies):
+            duration = (GRADIENT_TIME + (worker_id not in self._between_epochs)) * self._random.lognormal(0, TIME_NOISE)
+            heapq.heappush(self._turns, (self.now + duration, worker_id, replies[worker_id]))
+
+    def _close_envs(self) -> None:
+        self._loops.clear()
+        while self._envs:
+            self._envs.popitem()[1].close()

@@ -1,0 +1,1 @@
+"""How gradients travel to the learner, and weights back."""
