@@ -39,8 +39,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=[CHEETAH, PONG], default=[CHEETAH, PONG])
     parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5])
+    parser.add_argument("--install-only", action="store_true", help="To do the rest with no network.")
     arguments = parser.parse_args()
     install_rl_games()
+    if arguments.install_only:
+        sys.exit()
     print(machine())
     for env in arguments.envs:
         races = {seed: race(env, seed) for seed in arguments.seeds}
