@@ -8,7 +8,12 @@ from matplotlib.figure import Figure
 from study import read_results
 from tasks import TASKS
 
-NAMES = {"lander-200": "LunarLander to 200", "hopper-2000": "Hopper to 2,000", "minatar-10": "MinAtar Breakout to 10"}
+NAMES = {
+    "lander-200": "LunarLander to 200",
+    "hopper-2000": "Hopper to 2,000",
+    "minatar-10": "MinAtar Breakout to 10",
+    "pong-18": "Pong to +18",
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("results", type=Path)
@@ -23,7 +28,7 @@ figure = Figure(figsize=(6, 4), layout="constrained")
 axes = figure.subplots()
 counts = sorted({row["workers"] for row in rows})
 axes.plot(counts, np.divide(counts, 2), color="grey", linewidth=0.7, label="linear")
-for task, name in {**NAMES, "pong-18": "Pong to +18"}.items():
+for task, name in NAMES.items():
     steps: dict[int, list[float]] = {}
     for row in rows:
         if row["task"] == task:
