@@ -39,7 +39,7 @@ def test_rmsprop_has_epsilon_inside_the_root():
         (
             "muon",
             lambda w: [
-                torch.optim.Muon(w[:2], 0.05, weight_decay=0.08, momentum=0.8),
+                torch.optim.Muon(w[:2], 0.05, weight_decay=0.2, momentum=0.8),
                 torch.optim.Adam(w[2:], 0.01, eps=1e-5),
             ],
             5e-3,  # torch's Muon works in bfloat16
@@ -50,7 +50,8 @@ def test_steps_equal_torchs_with_clipping_and_untouched_parameters(name, peers, 
     torch.manual_seed(0)
     weights = torch.randn(100)
     theirs = [where.view(weights).clone().requires_grad_() for where in SLICES]
-    ours, others = Optimizer(small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5), SLICES, weights), peers(theirs)
+    config = small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5, muon_weight_decay=1)
+    ours, others = Optimizer(config, SLICES, weights), peers(theirs)
     for touched in ([1, 1, 1, 1], [1, 0, 0, 1], [0, 1, 1, 1], [1, 1, 1, 1], [0, 0, 0, 0], [1, 1, 1, 0]):
         flat = torch.randn(100)
         for where, parameter, used in zip(SLICES, theirs, touched, strict=True):

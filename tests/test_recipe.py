@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, Tuple
-from harness import column, make_worker, parts, saved, small
+from harness import PLAIN, column, gradient, make_worker, parts, saved, small
 from toy_envs import Anything, Fixed
 
 from ray_a3c import Config, evaluate, load_policy, resume, train
 from ray_a3c.envs.contract import Episode
 from ray_a3c.models.moments import Moments, winsorized
 from ray_a3c.models.value_units import RETURN
+from ray_a3c.modes import MODES
 from ray_a3c.rl.diagnostics import Diagnostics
 from ray_a3c.rl.exploration import PAID
 from ray_a3c.rl.learner import Learner
@@ -179,6 +180,52 @@ def test_the_critics_errors_are_not_scaled_up_while_rewards_are_rare(reward, rec
     known = {REWARDED: Moments(1024, np.array(recent_share), np.zeros(()))}
     batch.set_targets(torch.zeros(16), values, known, spec.config)
     assert batch.targets.advantages.tolist() == pytest.approx([-size, size] * 8, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("critic_lambda", "returns"), [(None, [1, 1, 1]), (0.5, [1.3125, 1.25, 1]), (1, [1.75, 1.5, 1])]
+)
+def test_the_critic_has_a_lambda_of_its_own(critic_lambda, returns):
+    def env():
+        return gym.wrappers.TransformReward(Anything(Discrete(2), Discrete(2)), lambda _: 1)
+
+    settings = {"gamma": 0.5, "gae_lambda": 0, "critic_lambda": critic_lambda}
+    spec, envs = parts(small(env, envs_per_worker=1, rollout_length=3, **settings, **PLAIN))
+    worker = make_worker(spec, envs)
+    worker.load(Learner(spec).reply())  # all values are 0
+    batch = worker.collect()
+    worker.gradient(batch, 0)
+    assert (batch.targets.advantages.tolist(), batch.targets.returns.tolist()) == ([1, 1, 1], returns)
+
+
+def test_a_gae_lambda_that_is_given_holds_for_the_critic_too():
+    assert parts(small("Pendulum-v1"))[0].config.critic_lambda is not None
+    assert parts(small("Pendulum-v1", gae_lambda=1))[0].config.critic_lambda is None
+
+
+@pytest.mark.parametrize("gradients", [1, 4])
+def test_the_learning_rate_falls_while_the_kl_is_above_its_target_and_never_rises_above_lr(gradients):
+    spec, _ = parts(small(lr=1, target_kl=0.01, gradients_per_update=gradients))
+    learner, sequence = Learner(spec), itertools.count(1)
+
+    def lr_after(batches, kl, last_epoch=True):
+        for _ in range(batches * gradients):
+            learner.admit(gradient(learner, 0, next(sequence), metrics={"approx_kl": kl}, last_epoch=last_epoch))
+        return learner.lr
+
+    assert lr_after(20, 0.001) == lr_after(20, 0.01) == lr_after(20, 1.0, last_epoch=False) == 1
+    assert lr_after(20, 0.04) == pytest.approx(1 / 4)  # 4 to the power of -0.05, 20 times
+    assert Learner(spec, learner.checkpoint()).lr == learner.lr
+    assert lr_after(20, 0.005) == pytest.approx(1 / 2)
+    assert lr_after(20, 1.0) == pytest.approx(1 / 10)
+    learner.change({"target_kl": None})
+    assert learner.lr == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_target_kl_lowers_a_learning_rate_that_is_too_high(mode):
+    run = train(small("Pendulum-v1", mode=mode, epochs=4, lr=0.01, target_kl=1e-6, total_steps=1000))
+    assert column(run.run_dir, "lr")[-1] == pytest.approx(0.001)
 
 
 def test_a_reward_at_the_far_end_of_a_slippery_lake_is_found_and_kept():

@@ -58,6 +58,7 @@ _NOT_IN_EVERY_RELEASE = {
     *("initial_std", "recipe", "total_envs", "batch_size", "derived", "demonstrations", "callbacks"),
     *("eval_steps", "eval_episodes", "eval_env_kwargs", "eval_metric", "stop_eval", "eval_patience"),
     *("policies", "central_critic", "past_opponents", "opponent", "eval_opponent"),
+    *("target_kl", "critic_lambda", "muon_weight_decay"),
 }
 
 
@@ -171,6 +172,8 @@ class Config(BaseModel):
     """`muon` steps hidden matrices with Muon, and the rest with Adam."""
     muon_lr_ratio: Real = Field(5.0, gt=0)
     """Muon's learning rate, as a multiple of `lr`."""
+    muon_weight_decay: Real = Field(0.4, ge=0)
+    """Each update shrinks Muon's matrices by this times `lr`."""
     optimizer_epsilon: Real = Field(1e-5, gt=0)
     """Adam's epsilon, and RMSProp's, which stands inside the square root."""
     lr: Real = Field(1e-3, ge=0)
@@ -181,6 +184,8 @@ class Config(BaseModel):
     """The env steps over which it falls. By default `total_steps`."""
     lr_final_fraction: Real = Field(0.0, ge=0, le=1)
     """The fraction of `lr` at which it ends."""
+    target_kl: Real | None = Field(None, gt=0)
+    """Lower the learning rate, to a tenth at most, while a rollout's last epoch has an `approx_kl` above this."""
     max_grad_norm: Real | None = Field(0.5, gt=0)
     """Scale each update's gradient down to this norm. `null` turns clipping off."""
 
@@ -188,6 +193,8 @@ class Config(BaseModel):
     """The discount."""
     gae_lambda: Real = Field(0.95, ge=0, le=1)
     """GAE's lambda. 1 gives n-step returns."""
+    critic_lambda: Real | None = Field(None, ge=0, le=1)
+    """The lambda of the critic's targets. By default `gae_lambda`, and always so if only that is given."""
     entropy_coef: Real = Field(0.0, ge=0)
     """The weight of the entropy bonus."""
     value_coef: Real = Field(0.5, ge=0)

@@ -76,22 +76,16 @@ class Batch:
         """The arguments must come from the weights that acted."""
         rollout, valid, samples = self.rollout, self.rollout.valid, self.samples
         values = flat_values.detach().cpu().numpy().reshape(valid.shape)
-        advantages = generalized_advantages(
-            self.rewards,
-            values,
-            self._next_values(values),
-            rollout.terminated,
-            rollout.truncated,
-            valid,
-            config.gamma,
-            config.gae_lambda,
-        )
-        returns = advantages + values
+        steps = self.rewards, values, self._next_values(values), rollout.terminated, rollout.truncated, valid
+        advantages = value_errors = generalized_advantages(*steps, config.gamma, config.gae_lambda)
+        if config.critic_lambda is not None:
+            value_errors = generalized_advantages(*steps, config.gamma, config.critic_lambda)
+        returns = values + value_errors
         metrics = {}
         if (saturation := self.network.distribution.saturation(self._raw_actions)) is not None:
             metrics["action_saturation"] = saturation
         if samples > 1 and (variance := returns[valid].var()) > 0:
-            metrics["explained_variance"] = float(1 - advantages[valid].var() / variance)
+            metrics["explained_variance"] = float(1 - value_errors[valid].var() / variance)
         if config.normalize_advantages and samples > 1 and config.recipe == 1:
             advantages = (advantages - advantages[valid].mean()) / (advantages[valid].std() + 1e-8)
         elif config.normalize_advantages and samples:

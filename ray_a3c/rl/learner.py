@@ -27,7 +27,7 @@ from ray_a3c.rl.messages import (
     RunSpec,
     WorkerId,
 )
-from ray_a3c.rl.optimizers import Optimizer, learning_rate
+from ray_a3c.rl.optimizers import Optimizer, learning_rate, scale_for_kl
 from ray_a3c.rl.policy_arrays import load_policy_arrays, policy_arrays
 from ray_a3c.rl.pool import OpponentPool
 from ray_a3c.rl.reporter import Reporter
@@ -73,7 +73,10 @@ class Learner:
 
     @property
     def lr(self) -> float:
-        return learning_rate(self.config, self.state.scheduled_steps) if self.state.held_since is None else 0.0
+        if self.state.held_since is not None:
+            return 0.0
+        scale = 1.0 if self.config.target_kl is None else self.state.lr_scale
+        return scale * learning_rate(self.config, self.state.scheduled_steps)
 
     @property
     def pending(self) -> int:
@@ -98,6 +101,8 @@ class Learner:
             self.reporter.metrics.add(info)
             self._count(info.rollout)
             self.stop_rule.nonfinite_in_a_row = self.stop_rule.nonfinite_in_a_row + 1 if column == "nonfinite" else 0
+            if column == "pending" and info.last_epoch and info.samples:
+                self._follow_kl(info)
         return push if column == "pending" else None
 
     def accumulate(self, gradient: Gradient) -> None:
@@ -200,6 +205,13 @@ class Learner:
                 self.pool.rate(number, result)
         if rollout.episodes:
             self.stop_rule.hold_or_release_weights(self.config)
+
+    def _follow_kl(self, info: GradientInfo) -> None:
+        target, state = self.config.target_kl, self.state
+        if target is not None and state.held_since is None:  # weights that are held say nothing about the step size
+            state.lr_scale = scale_for_kl(
+                state.lr_scale, info.metrics["approx_kl"], target, 1 / self.gradients_per_update
+            )
 
     def _optimizer_buffers(self) -> dict[str, torch.Tensor]:
         buffers = {"momentum": self.optimizer.momentum, "squares": self.optimizer.squares}

@@ -20,10 +20,11 @@ from ray_a3c.rl.devices import flushing_denormals, host_view
 ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
 MUON_MOMENTUM = 0.8
-MUON_WEIGHT_DECAY = 0.4
-"""In units of `lr`, not of Muon's own learning rate."""
 CLONE_RAMP_UPDATES = 1000
 """A cloned policy's learning rate rises over these, while its critic learns which changes do harm."""
+KL_GAIN = 0.05
+"""A batch whose KL is k times the target divides the learning rate by k to this power."""
+MIN_LR_SCALE = 0.1
 _CRITIC = ("critic_encoder.", "value_head.", "spent_head.")
 
 
@@ -31,6 +32,11 @@ def learning_rate(config: Config, env_steps: int) -> float:
     progress = min(1.0, env_steps / (config.lr_decay_steps or config.total_steps))
     left = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
     return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
+
+
+def scale_for_kl(scale: float, kl: float, target: float, share: float) -> float:
+    """The learning rate's next scale, after `share` of a batch has ended its epochs at this KL."""
+    return min(1.0, max(MIN_LR_SCALE, scale * math.pow(target / max(kl, target / 300), KL_GAIN * share)))
 
 
 def orthogonalize(matrices: Tensor, bfloat16: bool = False) -> Tensor:
@@ -157,5 +163,6 @@ class Optimizer:
             torch.lerp(own, momentum, MUON_MOMENTUM, out=nesterov[index])
         directions = orthogonalize(nesterov.view(-1, rows, columns), self._bfloat16).flatten(1)
         muon_lr = lr * self.config.muon_lr_ratio * math.sqrt(max(1, rows / columns))
+        kept = 1 - lr * self.config.muon_weight_decay
         for index, parameter in enumerate(slices):
-            self.weights[parameter.span].mul_(1 - lr * MUON_WEIGHT_DECAY).sub_(directions[index], alpha=muon_lr)
+            self.weights[parameter.span].mul_(kept).sub_(directions[index], alpha=muon_lr)

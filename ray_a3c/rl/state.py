@@ -44,6 +44,8 @@ class TrainingState:
     """The number of updates, which names the weights."""
     scheduled_steps: int = 0
     """The env steps at the last update, which set the learning rate of the next."""
+    lr_scale: float = 1.0
+    """What `target_kl` leaves of the scheduled learning rate."""
     reported_steps: int = 0
     worker_restarts: int = 0
     env_restarts: int = 0

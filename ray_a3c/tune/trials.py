@@ -9,7 +9,7 @@ from ray_a3c.config.settings import require_setting
 from ray_a3c.errors import ConfigError
 from ray_a3c.runtime.cluster.capacity import Capacity, learner_resources, worker_bundle
 
-_FRACTIONS = ("gamma", "gae_lambda", "lr_final_fraction", "preempt_fraction")
+_FRACTIONS = ("gamma", "gae_lambda", "critic_lambda", "lr_final_fraction", "preempt_fraction")
 _COUNTS = ("rollout_length", "epochs", "envs_per_worker", "gradients_per_update")
 LEARNERS_PER_GPU = 8
 PROCESS_BYTES = 300 * 2**20

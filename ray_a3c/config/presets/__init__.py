@@ -11,6 +11,8 @@ def with_preset(config: Config, preset: str) -> Config:
     values = {} if is_complete(given(config)) else read_yaml(Path(__file__).with_name(f"{preset}.yaml"))
     if config.model != "auto":  # the preset's are for the default encoder
         values.pop("model_kwargs", None)
+    if "gae_lambda" in config.model_fields_set:
+        values.pop("critic_lambda", None)
     if values and config.demonstrations is not None:  # the bonus would wear a clone down
         values["entropy_coef"] = 0.0
     return Config(**{**values, **given(config), "preset": preset})
