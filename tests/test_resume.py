@@ -118,7 +118,7 @@ def test_a_restored_learner_makes_the_update_that_it_would_have_made(optimizer):
     restored = Learner(parts(config)[0], Checkpoints(Path("run")).last())
     assert restored.lr == pytest.approx(5e-4)
     for learner in (original, restored):
-        A3C(learner).on_push(gradient(learner, 0.01, 1, worker=9))
+        A3C(learner).on_push(gradient(learner, 0.01, 1, worker=9, metrics={"approx_kl": 0.5}))
     np.testing.assert_equal(restored.checkpoint().arrays, original.checkpoint().arrays)
 
 

@@ -209,9 +209,8 @@ class Learner:
     def _follow_kl(self, info: GradientInfo) -> None:
         target, state = self.config.target_kl, self.state
         if target is not None and state.held_since is None:  # weights that are held say nothing about the step size
-            state.lr_scale = scale_for_kl(
-                state.lr_scale, info.metrics["approx_kl"], target, 1 / self.gradients_per_update
-            )
+            share = 1 / self.gradients_per_update
+            state.lr_scale = scale_for_kl(state.lr_scale, info.metrics["approx_kl"], target, share)
 
     def _optimizer_buffers(self) -> dict[str, torch.Tensor]:
         buffers = {"momentum": self.optimizer.momentum, "squares": self.optimizer.squares}
