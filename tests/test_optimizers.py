@@ -31,6 +31,14 @@ def test_rmsprop_has_epsilon_inside_the_root():
     assert weights.item() == pytest.approx(-0.316, abs=1e-3)
 
 
+@pytest.mark.parametrize(("settings", "kept"), [({}, 0.96), ({"muon_weight_decay": 1}, 0.9)])
+def test_muon_shrinks_a_matrix_by_its_weight_decay_times_lr(settings, kept):
+    weights = torch.ones(4)
+    optimizer = Optimizer(small(**settings), [ParameterSlice("w", slice(0, 4), (2, 2), True)], weights)
+    optimizer.step(torch.zeros(4), np.ones(1, bool), 0.1)
+    assert weights.tolist() == pytest.approx([kept] * 4)
+
+
 @pytest.mark.parametrize(
     ("name", "peers", "tolerance"),
     [
@@ -39,7 +47,7 @@ def test_rmsprop_has_epsilon_inside_the_root():
         (
             "muon",
             lambda w: [
-                torch.optim.Muon(w[:2], 0.05, weight_decay=0.2, momentum=0.8),
+                torch.optim.Muon(w[:2], 0.05, weight_decay=0.08, momentum=0.8),
                 torch.optim.Adam(w[2:], 0.01, eps=1e-5),
             ],
             5e-3,  # torch's Muon works in bfloat16
@@ -50,8 +58,7 @@ def test_steps_equal_torchs_with_clipping_and_untouched_parameters(name, peers, 
     torch.manual_seed(0)
     weights = torch.randn(100)
     theirs = [where.view(weights).clone().requires_grad_() for where in SLICES]
-    config = small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5, muon_weight_decay=1)
-    ours, others = Optimizer(config, SLICES, weights), peers(theirs)
+    ours, others = Optimizer(small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5), SLICES, weights), peers(theirs)
     for touched in ([1, 1, 1, 1], [1, 0, 0, 1], [0, 1, 1, 1], [1, 1, 1, 1], [0, 0, 0, 0], [1, 1, 1, 0]):
         flat = torch.randn(100)
         for where, parameter, used in zip(SLICES, theirs, touched, strict=True):

@@ -24,6 +24,8 @@ CLONE_RAMP_UPDATES = 1000
 """A cloned policy's learning rate rises over these, while its critic learns which changes do harm."""
 KL_GAIN = 0.05
 """A batch whose KL is k times the target divides the learning rate by k to this power."""
+MAX_KL_SHORTFALL = 300
+"""A KL further below the target, such as 0, counts as only this many times smaller."""
 MIN_LR_SCALE = 0.1
 _CRITIC = ("critic_encoder.", "value_head.", "spent_head.")
 
@@ -36,7 +38,8 @@ def learning_rate(config: Config, env_steps: int) -> float:
 
 def scale_for_kl(scale: float, kl: float, target: float, share: float) -> float:
     """The learning rate's next scale, after `share` of a batch has ended its epochs at this KL."""
-    return min(1.0, max(MIN_LR_SCALE, scale * math.pow(target / max(kl, target / 300), KL_GAIN * share)))
+    shortfall = target / max(kl, target / MAX_KL_SHORTFALL)
+    return min(1.0, max(MIN_LR_SCALE, scale * math.pow(shortfall, KL_GAIN * share)))
 
 
 def orthogonalize(matrices: Tensor, bfloat16: bool = False) -> Tensor:
