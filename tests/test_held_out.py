@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import actor_pids, rows, saved, small, until
+from harness import actor_pids, rows, saved, small, until, wait_for
 from toy_envs import Fixed, Witness, note, notes
 
 from ray_a3c import ConfigError, Trainer, env_context, evaluate, resume, train
@@ -21,6 +21,7 @@ class Scripted(Fixed):
     def __init__(self, folder, scores=()):
         super().__init__(length=1)
         self.script = None
+        self.release = Path(folder) / "release"
         if env_context().role == "evaluate":
             self.script = scores[min(len(notes(folder)), len(scores) - 1)]
             note(folder, event="evaluation")
@@ -34,8 +35,9 @@ class Scripted(Fixed):
                 raise RuntimeError("no such day")
             case "hang":
                 time.sleep(3600)
-            case "exit":
-                os._exit(1)
+            case "hold":
+                wait_for(self.release.exists)
+                self.script = 1
             case "endless":
                 time.sleep(0.001)
                 return self.observe(), 0.0, False, False, {}
@@ -115,14 +117,22 @@ def test_wrong_evaluation_settings_are_refused_at_once(settings, message, tmp_pa
     assert not list(tmp_path.iterdir())
 
 
-def test_beside_training_a_hung_evaluator_holds_nothing_up_and_best_outlives_the_learner(shared_ray, tmp_path, caplog):
+def test_training_goes_on_while_an_evaluation_is_held_up(shared_ray, tmp_path):
+    with Trainer(scripted(tmp_path, ["hold"], workers=1, eval_steps=640, report_steps=160)) as trainer:
+        held = until(trainer, lambda _: notes(tmp_path))
+        until(trainer, lambda report: report["env_steps"] > held["env_steps"] + 160 * 10)
+        assert not scores()
+        (tmp_path / "release").touch()
+        until(trainer, lambda _: scores())
+    assert scores()[640] == 1
+
+
+def test_a_hung_evaluator_is_replaced_and_best_outlives_the_learner(shared_ray, tmp_path, caplog):
     config = scripted(tmp_path, [7, "hang", 1], workers=1, eval_steps=640, report_steps=160, env_timeout=2)
     with Trainer(config) as trainer:
         report = until(trainer, lambda report: report["eval/return_mean"] == 7)
         assert report["eval/env_steps"] == best_steps() == min(scores()) <= report["env_steps"]
-        hung = until(trainer, lambda _: len(notes(tmp_path)) == 2)
-        noticed = until(trainer, lambda _: "the env's step did not return within 2 s" in caplog.text)
-        assert noticed["env_steps"] > hung["env_steps"] + 160 * 5
+        until(trainer, lambda _: "the env's step did not return within 2 s" in caplog.text)
         os.kill(*actor_pids("LearnerActor"), signal.SIGKILL)
         until(trainer, lambda report: trainer.summary["learner_restarts"] and report["eval/return_mean"] == 1)
         trainer.set(total_steps=1)
