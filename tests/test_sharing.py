@@ -231,8 +231,8 @@ def test_a_two_rank_update_equals_distributed_data_parallels(shared_ray, tmp_pat
     assert [rank.finish().out for rank in ranks] == ["equal\n"] * 2, ranks[0].err
 
 
-@pytest.mark.parametrize(("fraction", "steps"), [(0.6, 2 * 16 + 4), (None, 3 * 16)])
-def test_a_straggler_is_preempted_at_a_quarter_of_its_rollout(fraction, steps, shared_ray):
+@pytest.mark.parametrize(("fraction", "lag", "steps"), [(0.6, 0.4, 2 * 16 + 4), (None, 0.05, 3 * 16)])
+def test_a_straggler_is_preempted_at_a_quarter_of_its_rollout(fraction, lag, steps, shared_ray):
     def env():
         import time
 
@@ -240,7 +240,7 @@ def test_a_straggler_is_preempted_at_a_quarter_of_its_rollout(fraction, steps, s
 
         from ray_a3c import env_context
 
-        made, seconds = Fixed(), 0.1 * (env_context().worker == 0)
+        made, seconds = Fixed(), lag * (env_context().worker == 0)
         made.observe = lambda: time.sleep(seconds) or np.zeros(1, np.float32)
         return made
 
