@@ -288,7 +288,8 @@ class Fading(Aim):
     [
         ({"env": Fixed, "env_kwargs": {"length": 10**9}}, "no episode has ended"),
         ({"env": Fixed, "env_kwargs": {"reward": 0.0}}, "every episode has returned 0"),
-        ({"env": "CartPole-v1", "lr": 1}, "entropy has collapsed"),
+        ({"env": "CartPole-v1", "lr": 1}, "each update replaces the policy"),
+        ({"env": "CartPole-v1", "lr": 1, "muon_weight_decay": 0.4}, "entropy has collapsed"),
         ({"env": lambda: Lottery(Box(-1, 1, (2,)), Discrete(2)), "gamma": 0}, "the critic explains nothing"),
         ({"env": "Pendulum-v1", "initial_std": 100, "lr": 0}, "stuck at their bounds"),
         ({"env": Fading}, "the return has fallen"),
@@ -303,7 +304,7 @@ def test_a_run_that_is_not_learning_says_why_once(settings, finding, caplog):
 @pytest.mark.parametrize(("workers", "noise_scale", "count"), [(1024, 3000, 1), (1024, 5000, 0), (256, 10, 0)])
 def test_a_batch_that_has_outgrown_the_noise_scale_is_named(workers, noise_scale, count):
     sizes = {"batch_size": 1024, "envs_per_worker": 1, "rollout_length": 16, "gradients_per_update": workers // 4}
-    reports = [{"env_steps": 1, "episodes": 0, "gradient_noise_scale": noise_scale}] * 30
+    reports = [{"env_steps": 1, "episodes": 0, "approx_kl": 0, "gradient_noise_scale": noise_scale}] * 30
     said = list(
         Diagnostics(Discrete(2), 1, True).check(LearnerStatus(reports=reports), small(workers=workers, **sizes))
     )
@@ -315,3 +316,31 @@ def test_the_saved_policy_has_the_level_of_stop_return_and_a_healthy_run_says_no
     assert evaluate(result.run_dir).return_mean > 450
     assert not caplog.text
     assert 0 < column(result.run_dir, "approx_kl")[0] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("settings", "updates", "moves"),
+    [({}, 2, True), ({}, 1, False), ({"epochs": 2}, 2, False), ({"recipe": 2}, 2, False)],
+)
+def test_the_clip_moves_only_if_other_workers_have_overtaken_the_rollout(settings, updates, moves):
+    spec, envs = parts(small(**{"epochs": 4} | settings))
+    worker, reply = make_worker(spec, envs), Learner(spec).reply()
+    worker.load(reply)
+    batch = worker.collect()
+    worker.gradient(batch, 0)
+    kls = []
+    for epoch in range(1, spec.config.epochs):
+        weights = reply.weights + np.random.default_rng(epoch).normal(0, 0.1, reply.weights.shape).astype(np.float32)
+        worker.load(dataclasses.replace(reply, version=updates * epoch, weights=weights))
+        kls.append(worker.gradient(batch, epoch).infos[0].metrics["approx_kl"])
+    assert (kls[0] == 0) == moves
+    assert all(kl > 0 for kl in kls[1:])
+
+
+@pytest.mark.parametrize(("first", "second"), [(2, 3), (3, 2)])
+def test_a_critic_keeps_its_layers_under_another_recipe(first, second):
+    train(small(workers=0, recipe=first, total_steps=500, run_dir="first"))
+    train(small(workers=0, recipe=second, total_steps=500, run_dir="second", warm_start="first"))
+    resume("second", total_steps=1000)
+    assert ("critic_encoder.activations.0.0.weight" in saved("second")) == (first == 3)
+    assert np.isfinite(load_policy("second").value([0]))

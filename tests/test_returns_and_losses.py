@@ -51,3 +51,16 @@ def test_a_ratio_that_has_moved_far_enough_gets_no_gradient(ratio, advantage, sl
     targets = Targets(torch.tensor([float(advantage)]), zero, zero, torch.ones(1))
     loss, _ = actor_critic_loss(log_probability, zero, zero, targets, small(clip_range=0.2))
     assert torch.autograd.grad(loss, log_probability)[0].item() == pytest.approx(slope)
+
+
+@pytest.mark.parametrize(
+    ("since_acting", "since_moving", "advantage", "slope"),
+    [(1.5, 1, 2, -3), (1.5, 1.1, 2, -3.3), (1.5, 1.3, 2, 0), (0.5, 1, -2, 1), (0.5, 0.7, -2, 0), (5, 1, 2, -4)],
+)
+def test_a_moved_clip_weights_by_the_policy_that_acted(since_acting, since_moving, advantage, slope):
+    """Around the policy that acted, the first and the fourth would have no gradient. No weight is above 2."""
+    log_probability, zero = torch.tensor([math.log(since_acting * since_moving)], requires_grad=True), torch.zeros(1)
+    targets = Targets(torch.tensor([float(advantage)]), zero, zero, torch.ones(1))
+    moved = targets.around(torch.tensor([math.log(since_acting)]))
+    loss, _ = actor_critic_loss(log_probability, zero, zero, moved, small(clip_range=0.2))
+    assert torch.autograd.grad(loss, log_probability)[0].item() == pytest.approx(slope)

@@ -83,7 +83,7 @@ class Config(BaseModel):
     """The side, in pixels, to which Atari frames are resized."""
     preset: Annotated[Literal["classic", "continuous", "atari", "games", "teams", "paper"] | None, _WORD] = None
     """The set of values that settings not given take. Chosen by the env unless named."""
-    recipe: Whole = Field(1, ge=1, le=2)
+    recipe: Whole = Field(1, ge=1, le=3)
     """The version of the mechanisms that have no setting of their own, such as how advantages are scaled."""
 
     model: Code = "auto"

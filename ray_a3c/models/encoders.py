@@ -32,21 +32,25 @@ def dense(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
 
 
 class MLP(nn.Module):
-    """Two tanh layers over all its inputs, flattened and concatenated."""
+    """Two layers over all its inputs, flattened and concatenated. Each ends in tanh, or in LayerNorm and ReLU."""
 
-    def __init__(self, examples: list[Tensor], width: int | None) -> None:
+    def __init__(self, examples: list[Tensor], width: int | None, layer_norm: bool = False) -> None:
         super().__init__()
         width = width or 64
         size = sum(example.numel() for example in examples)
         require_memory(2 * (size + width) * width)  # the critic may have one too
         self.first = dense(size, width)
         self.second = dense(width, width)
+        self.activations = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.ReLU()) if layer_norm else nn.Tanh() for _ in range(2)
+        )
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         joined = inputs[0]
         if len(inputs) > 1 or joined.ndim != 2:
             joined = torch.cat([part.reshape(part.shape[0], -1) for part in inputs], dim=1)
-        return self.second(self.first(joined).tanh()).tanh()
+        first, second = self.activations
+        return second(self.second(first(self.first(joined))))
 
 
 class Convolutions(nn.Module):

@@ -84,8 +84,11 @@ class Network(nn.Module):
         critic_size = 0
         if central or not self._shares_features:
             images = [False] * self.actor_inputs + [_is_image(leaf, model) for leaf in central]
-            seen = examples[self._critic_inputs]
-            self.critic_encoder = _encoder_for(seen, images[self._critic_inputs], width if own is None else None)
+            seen, images = examples[self._critic_inputs], images[self._critic_inputs]
+            width = width if own is None else None
+            self.critic_encoder = (
+                ImagesAndVectors(seen, images, "auto", width) if any(images) else MLP(seen, width, spec.critic_norm)
+            )
             critic_size, _ = _try_encoder(self.critic_encoder, seen)
 
         self.distribution = ActionDistribution(spec.spaces.action, spec.initial_std)
@@ -209,10 +212,6 @@ class Network(nn.Module):
 
 def _is_image(leaf: Leaf, model: ModelSetting) -> bool:
     return model != "mlp" and image_layout(leaf, stacks=True) is not None
-
-
-def _encoder_for(examples: list[Tensor], is_image: list[bool], width: int | None) -> nn.Module:
-    return ImagesAndVectors(examples, is_image, "auto", width) if any(is_image) else MLP(examples, width)
 
 
 def _with_outputs(encoded: Any) -> tuple[Any, Any]:

@@ -32,6 +32,8 @@ class NetworkSpec:
     """If several agents share the network, it is told which one it plays."""
     centres_rewards: bool = False
     """Whether a large constant may be taken from the rewards, which needs one more head."""
+    critic_norm: bool = False
+    """Whether the critic's own MLP has LayerNorm and ReLU, which do not saturate as its targets grow."""
 
     @staticmethod
     def of(config: Config, spaces: Spaces, saved_names: Iterable[str] | None = None) -> "NetworkSpec":
@@ -49,6 +51,7 @@ class NetworkSpec:
             config.recipe > 1,
             is_new or _convolves_stacks(spaces, names),
             centres_rewards=config.recipe > 1 and spaces.agents is None if is_new else "spent_head.bias" in names,
+            critic_norm=config.recipe > 2 if is_new else any("critic_encoder.activations." in name for name in names),
         )
 
 

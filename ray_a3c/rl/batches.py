@@ -47,11 +47,15 @@ class Batch:
         self._spent = None if rewards.spent is None else self._tensor(rewards.spent.astype(np.float32)).flatten()
         self._spent_errors: Tensor | None = None
 
-    def loss(self, epoch: int, config: Config, bfloat16: bool) -> tuple[Tensor, dict[str, float]]:
+    def loss(
+        self, epoch: int, config: Config, bfloat16: bool, move_clip: bool = False
+    ) -> tuple[Tensor, dict[str, float]]:
         """The loss at the current weights, and its parts. In epoch 0 those must be the weights that acted."""
         log_probs, entropies, values = self.evaluate(bfloat16)
         if epoch == 0:
             self.set_targets(log_probs, values, self._known, config)
+        elif move_clip:
+            self.targets = self.targets.around(log_probs.detach())
         loss, metrics = actor_critic_loss(log_probs, entropies, values, self.targets, config)
         if self._spent_errors is not None:
             loss = loss + config.value_coef * self._spent_errors.square() @ self.targets.sample_weights

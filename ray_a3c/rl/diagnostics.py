@@ -18,6 +18,8 @@ PATIENCE_STEPS = 100_000
 """A lack of progress is judged only after this many steps for each 32 envs, or after half of `total_steps`."""
 REPORTS_IN_A_ROW = 3
 FIRST_EPISODES = 20
+WILD_KL = 1.0
+"""Healthy runs stay under a tenth of this."""
 
 
 class Diagnostics:
@@ -59,6 +61,8 @@ class Diagnostics:
         envs = config.envs_per_worker * (config.workers or 1)
         overdue = report["env_steps"] >= min(PATIENCE_STEPS * max(envs / 32, 1), config.total_steps / 2)
         yield from self._too_many_workers(report, config)
+        if (kl := report["approx_kl"] or 0) > WILD_KL:
+            yield "kl", f"each update replaces the policy (approx_kl {kl:.3g}, not about 0.02). Try a lower lr."
         if not report["episodes"]:
             if overdue:
                 yield "episodes", "no episode has ended, so there is no return to show. Give the env a time limit."

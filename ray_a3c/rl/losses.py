@@ -1,24 +1,33 @@
 """The actor-critic loss."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from ray_a3c.config import Config
+from ray_a3c.rl import recipe
 
 
 @dataclass(frozen=True)
 class Targets:
-    """What the first epoch on a rollout fixes for all epochs. Each tensor is [N]."""
+    """What the epochs on a rollout train towards. Each tensor is [N]."""
 
     advantages: Tensor
     returns: Tensor
     log_probs: Tensor
-    """The actions' log-probabilities under the behaviour policy."""
+    """The actions' log-probabilities under the policy that is clipped around: at first, the one that acted."""
     sample_weights: Tensor
     """1 / (valid samples) for a valid sample, and 0 for the rest."""
     metrics: dict[str, float] = field(default_factory=dict)
+
+    def around(self, log_probs: Tensor) -> "Targets":
+        """Clip around a newer policy, and weight each sample by how much likelier it has become (Hilton et al. 2021).
+
+        Clipped around the policy that acted, a rollout would undo what others have taught since.
+        """
+        importance = (log_probs - self.log_probs).exp().clamp(max=recipe.MAX_IMPORTANCE)
+        return replace(self, advantages=importance * self.advantages, log_probs=log_probs)
 
 
 def actor_critic_loss(

@@ -1,4 +1,4 @@
-"""The constants of `recipe: 2`. They are no settings, but a study can replace each to see what it is worth."""
+"""The constants of recipes 2 and 3. They are no settings, but a study can replace each to see what it is worth."""
 
 ZERO_VALUE_HEAD = True
 """Before the first reward, a random critic would make advantages out of nothing.
@@ -23,3 +23,7 @@ SPARSE_SHARE = 0.05
 """If more of the steps than this pay a positive reward, the noise does not drift, as that only slows learning."""
 WAIT_FOR_UPDATE = True
 """In A3C, a worker's next epoch waits for the update that its last one is part of."""
+MOVE_CLIP = True
+"""In recipe 3, if other workers' updates overtake a rollout, its epochs clip around the weights of the second."""
+MAX_IMPORTANCE = 2.0
+"""The most that a sample then counts for."""

@@ -19,6 +19,7 @@ from ray_a3c.envs.contract import EnvCallTimer, Envs, EnvsSpec
 from ray_a3c.envs.source import EnvSource
 from ray_a3c.models.flat import FlatWeights
 from ray_a3c.models.policy_set import PolicySet, build_model
+from ray_a3c.rl import recipe
 from ray_a3c.rl.batches import Batch
 from ray_a3c.rl.devices import CPU, flushing_denormals, host_view, uses_bfloat16
 from ray_a3c.rl.env_calls import EnvCaller
@@ -89,7 +90,7 @@ class Worker:
         self._bfloat16 = uses_bfloat16(spec.config, self.network, device)
         self._sampler = self._make_sampler(spec, device)
         self._warnings_sent = 0
-        self._version = -1
+        self._version = self._acting_version = -1
         self._commands = Commands()
         self._new_settings: dict[str, Any] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -131,6 +132,7 @@ class Worker:
             if self._new_settings:
                 self.config = self.config.model_copy(update=self._new_settings)
                 self._new_settings = {}
+            self._acting_version = self._version
             batch = self._sampler.sample(self.config, cut_short)
             batch.stats.faults, self._envs.faults = self._envs.faults, []
             self._seconds["env"] += batch.env_seconds
@@ -143,7 +145,7 @@ class Worker:
     def gradient(self, batch: "Batch | PolicyBatches", epoch: int) -> Gradient:
         """The gradient of the loss at the current weights. In epoch 0 those must be the weights that acted."""
         with self.timed("gradient"), torch.enable_grad(), flushing_denormals():
-            loss, metrics = batch.loss(epoch, self.config, self._bfloat16)
+            loss, metrics = batch.loss(epoch, self.config, self._bfloat16, self._moves_clip(epoch))
             flat, touched = self.weights.gradient(loss)
             metrics["gradient_norm"] = torch.linalg.vector_norm(flat).item()
         self.sent += 1
@@ -166,6 +168,11 @@ class Worker:
         with self.timer.timing(_WORK[phase]):
             yield
         self._seconds[phase] += time.perf_counter() - started
+
+    def _moves_clip(self, epoch: int) -> bool:
+        """One update since the rollout is its own. The last epoch never moves the clip, or none would be clipped."""
+        overtaken = self._version > self._acting_version + 1
+        return overtaken and epoch == 1 and self.config.epochs > 2 and self.config.recipe > 2 and recipe.MOVE_CLIP
 
     def _answer_call(self, answer: CallAnswer) -> None:
         self.link.ask(lambda mode, *arguments: mode.learner.call_answers.add(*arguments), self.id, answer)

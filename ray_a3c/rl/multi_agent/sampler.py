@@ -34,11 +34,13 @@ class PolicyBatches:
     def samples(self) -> int:
         return sum(batch.samples for batch in self.batches.values())
 
-    def loss(self, epoch: int, config: Config, bfloat16: bool) -> tuple[Tensor, dict[str, float]]:
+    def loss(
+        self, epoch: int, config: Config, bfloat16: bool, move_clip: bool = False
+    ) -> tuple[Tensor, dict[str, float]]:
         total = torch.zeros(())
         metrics: defaultdict[str, list[float]] = defaultdict(list)
         for policy, batch in self.batches.items():
-            loss, own = batch.loss(epoch, config, bfloat16 and batch.network.convolves)
+            loss, own = batch.loss(epoch, config, bfloat16 and batch.network.convolves, move_clip)
             total = total + loss
             for name, value in own.items():
                 metrics[name].append(value)
