@@ -19,7 +19,7 @@ PATIENCE_STEPS = 100_000
 REPORTS_IN_A_ROW = 3
 FIRST_EPISODES = 20
 WILD_KL = 1.0
-"""Healthy runs stay under a tenth of this."""
+"""Even with many actions, healthy runs are at about a tenth of this or less."""
 
 
 class Diagnostics:
