@@ -30,6 +30,7 @@ def page() -> str:
     lines += ["", "## Presets", ""]
     lines += ["Atari games get `atari`, envs with a `Box` among their actions `continuous`, and the rest `classic`."]
     lines += ["[Several agents](multi-agent.md#presets) get `games` or `teams`."]
+    lines += ["With more than four `Box` actions, `continuous` gives [less noise](learning.md#the-recipe)."]
     lines += ["A blank is the default above. A release may retune a preset. A run's `config.yaml` holds every value,"]
     lines += ["so a resume keeps those that it began with."]
     lines += ["", f"| Key | {' | '.join(PRESETS)} |", "|---" * (1 + len(PRESETS)) + "|"]

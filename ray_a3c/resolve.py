@@ -238,7 +238,7 @@ def resolved(config: Config, probe: Probe, run_dir: Path) -> Config:
     """Every setting, now that the env has been built."""
     check_agents(config, probe.spaces)
     named = given(config).keys()
-    config = with_preset(config, config.preset or preset_for(config, probe.spaces))
+    config = with_preset(config, config.preset or preset_for(config, probe.spaces), box_actions(probe.spaces))
     if (agents := probe.spaces.agents) is not None:
         sizes = {key: getattr(config, key) for key in ("total_envs", "batch_size") if key not in named}
         config = config.replace(**{key: math.ceil(size / agents.per_step) for key, size in sizes.items() if size})
@@ -255,8 +255,12 @@ def resolved(config: Config, probe: Probe, run_dir: Path) -> Config:
     return Config(**{**dict(config), **derived, "derived": noted, "run_dir": run_dir})
 
 
+def box_actions(spaces: Spaces) -> int:
+    return sum(leaf.space.low.size for leaf in leaves(spaces.action, "action") if isinstance(leaf.space, Box))
+
+
 def preset_for(config: Config, spaces: Spaces) -> str:
-    continuous = any(isinstance(leaf.space, Box) for leaf in leaves(spaces.action, "action"))
+    continuous = box_actions(spaces) > 0
     agents = spaces.agents
     if agents is None or len(agents.names) == 1:
         return "continuous" if continuous else "classic"

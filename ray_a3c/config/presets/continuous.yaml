@@ -1,5 +1,5 @@
-# Envs with Box actions. With an initial_std of 1, a runner often settles on its back.
-# With 0.4 or less, or with no entropy bonus, a robot that can fall may learn only to stand.
+# Envs with Box actions. With too much noise, a runner often settles on its back.
+# With too little, or with no entropy bonus, a robot that can fall may learn only to stand.
 # With a lambda of 0.8 many joints learn sooner, but a policy that must balance chases its critic's errors.
 initial_std: 0.5
 recipe: 3
@@ -12,6 +12,6 @@ critic_lambda: 0.97
 entropy_coef: 0.005
 lr: 0.002
 lr_schedule: linear
-target_kl: 0.06
+target_kl: 0.04
 muon_weight_decay: 0.05
 normalize_advantages: true
