@@ -59,7 +59,8 @@ def test_total_steps_is_overshot_only_by_the_rollouts_in_flight(shared_ray):
 def test_a_changed_setting_reaches_the_worker_and_its_optimiser(mode, workers, shared_ray):
     """With no reward and no value loss, an update adds lr * entropy_coef to the log of the standard deviation."""
     settings = {"env_kwargs": {"max_episode_steps": 5}, "wrappers": ["toy_envs:unpaid"], "model": "toy_models:Silent"}
-    config = small("Pendulum-v1", mode=mode, workers=workers, total_steps=10**9, lr=1e-3, **settings, **PLAIN_SGD)
+    settings |= {"entropy_coef": 0, "lr": 1e-3}  # so updates before the change add nothing, however many they are
+    config = small("Pendulum-v1", mode=mode, workers=workers, total_steps=10**9, **settings, **PLAIN_SGD)
     with Trainer(config) as trainer:
         trainer.step()
         trainer.set(entropy_coef=2.0, lr=2e-3)
