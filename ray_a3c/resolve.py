@@ -52,7 +52,7 @@ FIXED = (
 LIVE = (
     *("lr", "lr_schedule", "lr_decay_steps", "lr_final_fraction", "muon_lr_ratio", "optimizer_epsilon"),
     *("max_grad_norm", "gamma", "gae_lambda", "entropy_coef", "value_coef", "normalize_advantages", "clip_range"),
-    *("target_kl", "critic_lambda", "muon_weight_decay", "lr_follows_return"),
+    *("target_kl", "critic_lambda", "muon_weight_decay"),
     *("epochs", "rollout_length", "gradients_per_update", "max_staleness", "preempt_fraction"),
     *("total_steps", "max_seconds", "stop_return", "report_steps", "checkpoint_seconds"),
     *("stop_eval", "eval_patience"),

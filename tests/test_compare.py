@@ -101,10 +101,3 @@ def test_values_that_follow_from_workers_do_not_set_groups_apart():
     write_runs("named", [1], workers=2, envs_per_worker=8)
     assert list(curves(["two", "four"], "steps")) == ["CartPole-v1, workers=2", "CartPole-v1, workers=4"]
     assert [group.label for group in compare(["two", "named"]).groups] == ["CartPole-v1"]
-
-
-@pytest.mark.parametrize(("follows", "groups"), [(False, 1), (True, 2)])
-def test_stop_return_sets_groups_apart_only_where_the_learning_rate_follows_it(follows, groups):
-    for target in (100, 200):
-        write_runs(f"to-{target}", [1], stop_return=target, lr_follows_return=follows)
-    assert len(compare(["to-100", "to-200"]).groups) == groups

@@ -257,26 +257,6 @@ def test_episodes_of_one_length_are_staggered_and_the_cut_ones_are_not_scored():
     assert (len(set(ends[:8])), len(set(ends[-8:])) >= 6) == (1, True)
 
 
-def test_the_schedule_follows_the_return_from_its_lowest_to_stop_return():
-    schedule = {"lr": 1, "lr_schedule": "linear", "lr_final_fraction": 0.2, "total_steps": 10**6}
-    spec, _ = parts(small(stop_return=20, lr_follows_return=True, **schedule))
-    learner = Learner(spec)
-
-    def lr_after(score):
-        for _ in range(100):
-            learner.admit(RolloutStats(WorkerId(0, 0), 1, [(1, Episode(score, 1, {}))]))
-        return learner.lr
-
-    assert learner.lr == lr_after(-10.0) == lr_after(-20.0) == 1
-    assert lr_after(10.0) == pytest.approx(1 - 0.8 * 3 / 4)
-    assert lr_after(-10.0) == Learner(spec, learner.checkpoint()).lr == pytest.approx(1 - 0.8 / 4)
-    learner.state.scheduled_steps = 500_000  # the steps are now further along than the return
-    assert learner.lr == pytest.approx(1 - 0.8 / 2)
-    for changes in ({"stop_return": None}, {"stop_return": 20, "lr_follows_return": False}):
-        learner.change(changes)
-        assert lr_after(10.0) == pytest.approx(1 - 0.8 / 2)
-
-
 def test_stop_return_holds_the_weights_until_they_have_proven_it_and_lets_go_if_they_fail():
     learner = Learner(parts(small(stop_return=10, total_steps=10**6))[0])
 

@@ -45,7 +45,7 @@ def install_rllib() -> None:
 
 def run(name: str, env: str, seed: int, enough: Callable[[list[Point]], bool]) -> TimedRun:
     python = str(RLLIB / "bin/python") if TRAINERS[name] == "appo" else sys.executable
-    timed = timed_run(python, "ours:to-18" if (name, env) == (OURS, PONG) else TRAINERS[name], env, seed, enough)
+    timed = timed_run(python, TRAINERS[name], env, seed, enough)
     print(f"{name}, {env}, seed {seed}: {timed.start_up:.1f} s to start, then {timed.points[-1]}", file=sys.stderr)
     return timed
 

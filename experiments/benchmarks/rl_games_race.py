@@ -1,6 +1,6 @@
 """ray_a3c against rl_games with EnvPool, on the same cores, one after the other.
 
-ray_a3c trains for 1M steps, or on Pong to +18 if that comes first, and rl_games then trains for as long.
+ray_a3c trains Pong to +18, or HalfCheetah for 1M steps, and rl_games then trains for as long.
 rl_games pins an older psutil, so the first run installs it without its dependencies, in .venv-rl-games.
 """
 
@@ -25,7 +25,7 @@ def race(env: str, seed: int) -> dict[str, TimedRun]:
     def finished(points: list[Point]) -> bool:
         return points[-1].steps >= 10**6 or (env == PONG and points[-1].reaches(18))
 
-    ours = timed_run(sys.executable, "ours:to-18" if env == PONG else "ours:million-steps", env, seed, finished)
+    ours = timed_run(sys.executable, "ours:million-steps", env, seed, finished)
     return {"ray_a3c": ours, "rl_games": timed_run(sys.executable, "rl_games_ppo", env, seed, as_long_as(ours))}
 
 

@@ -37,7 +37,6 @@ class TimedRun:
     start_up: float
     """Seconds from the command to the first word of an update."""
     memory: float
-    """The larger of two readings, at the first word and the last, as by then a trainer may have ended its workers."""
 
     @property
     def speed(self) -> float:
@@ -63,7 +62,7 @@ def timed_run(python: str, trainer: str, env: str, seed: int, enough: Callable[[
     """`trainer` is a script's name, and perhaps a colon and a variant."""
     script, _, variant = trainer.partition(":")
     command = [python, str(Path(__file__).parent / "trainers" / f"{script}.py"), variant, env, str(seed)]
-    timed, noise, done = TimedRun([], 0.0, 0.0), [], False
+    timed, noise = TimedRun([], 0.0, 0.0), []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, reaper() as tags:
         started = time.perf_counter()
         process = subprocess.Popen(
@@ -78,12 +77,11 @@ def timed_run(python: str, trainer: str, env: str, seed: int, enough: Callable[[
             alarm = start_alarm(process)
             timed.start_up = timed.start_up or time.perf_counter() - started
             timed.points.append(Point(*json.loads(line.removeprefix(MARK))))
-            if (done := enough(timed.points)) or len(timed.points) == 1:
-                timed.memory = max(timed.memory, proportional_memory(process.pid))
-            if done:
+            if enough(timed.points):
+                timed.memory = proportional_memory(process.pid)
                 break
         alarm.cancel()
-    if not done and (process.wait() or not timed.points):
+    if not timed.memory and (process.wait() or not timed.points):
         raise SystemExit(f"{trainer} failed on {env}:\n{''.join(noise[-40:])}")
     process.wait()
     return timed

@@ -25,12 +25,12 @@ def minatar(game: str) -> gym.Env:
 
 BREAKOUT = {"env_kwargs": {"game": "breakout"}}
 TASKS = {
-    # Steps to a score. The learning rate's schedule is that of the default budget.
+    # Steps to a score. The budget is the default one where that is enough, as it also sets the schedule.
     "cartpole-475": Task("CartPole-v1", 1_000_000, 22, 475, stops=True),
     "lander-200": Task("LunarLander-v3", 1_000_000, -180, 200, stops=True),
     "hopper-2000": Task("Hopper-v5", 1_000_000, 15, 2000, stops=True),
     "minatar-10": Task("tasks:minatar", 1_000_000, 0.4, 10, stops=True, settings=BREAKOUT),
-    "pong-18": Task("PongNoFrameskip-v4", 1_500_000, -20.7, 18, stops=True, settings={"lr_decay_steps": 10_000_000}),
+    "pong-18": Task("PongNoFrameskip-v4", 1_500_000, -20.7, 18, stops=True),
     # The return at the end of a budget.
     "cheetah": Task("HalfCheetah-v5", 1_000_000, -280, 5800),
     "hopper": Task("Hopper-v5", 1_000_000, 15, 2600),

@@ -58,7 +58,7 @@ _NOT_IN_EVERY_RELEASE = {
     *("initial_std", "recipe", "total_envs", "batch_size", "derived", "demonstrations", "callbacks"),
     *("eval_steps", "eval_episodes", "eval_env_kwargs", "eval_metric", "stop_eval", "eval_patience"),
     *("policies", "central_critic", "past_opponents", "opponent", "eval_opponent"),
-    *("target_kl", "critic_lambda", "muon_weight_decay", "lr_follows_return"),
+    *("target_kl", "critic_lambda", "muon_weight_decay"),
 }
 
 
@@ -184,8 +184,6 @@ class Config(BaseModel):
     """The env steps over which it falls. By default `total_steps`."""
     lr_final_fraction: Real = Field(0.0, ge=0, le=1)
     """The fraction of `lr` at which it ends."""
-    lr_follows_return: bool = False
-    """Keep the schedule at least as far along as `return_mean` is on its way from its lowest to `stop_return`."""
     target_kl: Real | None = Field(None, gt=0)
     """Lower the learning rate, to a tenth at most, while a rollout's last epoch has an `approx_kl` above this."""
     max_grad_norm: Real | None = Field(0.5, gt=0)

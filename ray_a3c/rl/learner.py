@@ -76,8 +76,7 @@ class Learner:
         if self.state.held_since is not None:
             return 0.0
         scale = 1.0 if self.config.target_kl is None else self.state.lr_scale
-        progress = self.state.progress_to(self.config.stop_return) if self.config.lr_follows_return else 0.0
-        return scale * learning_rate(self.config, self.state.scheduled_steps, progress)
+        return scale * learning_rate(self.config, self.state.scheduled_steps)
 
     @property
     def pending(self) -> int:

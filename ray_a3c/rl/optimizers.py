@@ -30,8 +30,8 @@ MIN_LR_SCALE = 0.1
 _CRITIC = ("critic_encoder.", "value_head.", "spent_head.")
 
 
-def learning_rate(config: Config, env_steps: int, least_progress: float = 0.0) -> float:
-    progress = min(1.0, max(least_progress, env_steps / (config.lr_decay_steps or config.total_steps)))
+def learning_rate(config: Config, env_steps: int) -> float:
+    progress = min(1.0, env_steps / (config.lr_decay_steps or config.total_steps))
     left = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
     return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
 

@@ -46,8 +46,6 @@ class TrainingState:
     """The env steps at the last update, which set the learning rate of the next."""
     lr_scale: float = 1.0
     """What `target_kl` leaves of the scheduled learning rate."""
-    lowest_return: float | None = None
-    """The lowest `return_mean` so far."""
     reported_steps: int = 0
     worker_restarts: int = 0
     env_restarts: int = 0
@@ -66,20 +64,11 @@ class TrainingState:
     def return_mean(self) -> float | None:
         return fmean([episode.return_ for episode in self.window]) if self.window else None
 
-    def progress_to(self, target: float | None) -> float:
-        """The share of the way from its lowest to `target` that `return_mean` has come."""
-        lowest, mean = self.lowest_return, self.return_mean
-        if target is None or lowest is None or mean is None or target <= lowest:
-            return 0.0
-        return (mean - lowest) / (target - lowest)
-
     def add(self, rollout: RolloutStats) -> None:
         for _, episode in rollout.episodes:
             self.window.append(episode)
             if new_names := [name for name in episode.info if name not in self.info_names]:
                 self.info_names = [*self.info_names, *new_names][:MAX_INFO_NUMBERS]
-        if rollout.episodes and (mean := self.return_mean) is not None:
-            self.lowest_return = mean if self.lowest_return is None else min(self.lowest_return, mean)
         self.env_steps += rollout.steps
         self.episodes += len(rollout.episodes)
         self.env_restarts += len(rollout.faults)

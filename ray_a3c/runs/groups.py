@@ -63,13 +63,10 @@ def group_runs(run_dirs: RunDirs) -> list[RunGroup]:
 
 def _differing(runs: list[dict[str, Any]]) -> list[str]:
     """A value that followed from `workers` in every run says nothing that `workers` does not."""
-    ignored = {"env", *_NOT_COMPARED}
-    if any(run["lr_follows_return"] for run in runs):
-        ignored.remove("stop_return")
     return [
         key
         for key in runs[0]
-        if key not in ignored
+        if key not in ("env", *_NOT_COMPARED)
         and any(run[key] != runs[0][key] for run in runs)
         and not all(key in (run["derived"] or ()) for run in runs)
     ]

@@ -9,7 +9,6 @@ VARIANTS = {
     "preset": {},
     "64-envs": {"envs_per_worker": 64, "rollout_length": 64},
     "million-steps": {"total_steps": 10**6},
-    "to-18": {"total_steps": 10**7, "stop_return": 18},  # as `--stop-return 18` trains: the schedule follows both
     "one-epoch": {"epochs": 1},
     "as-sb3": {
         "preset": "paper",
@@ -25,7 +24,7 @@ VARIANTS = {
 variant, env, seed = task()
 config = Config(env=env, seed=seed, total_steps=10**9, report_steps=1024 if is_atari(env) else 8192, run_dir="run")
 with Trainer(config.replace(**VARIANTS[variant])) as trainer:
-    progress = Progress(interval=0)
-    while not trainer.done:
+    progress = Progress()
+    while True:
         if (report := trainer.step())["updates"]:
             progress(report["env_steps"], report["episodes"], report["return_mean"], report["seconds"])

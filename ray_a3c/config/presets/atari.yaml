@@ -10,10 +10,9 @@ entropy_coef: 0.003
 value_coef: 1.0
 lr: 0.001
 lr_schedule: linear
-target_kl: 0.04
 muon_lr_ratio: 20
+lr_decay_steps: 500000
 lr_final_fraction: 0.1
-lr_follows_return: true
 normalize_rewards: false
 normalize_advantages: true
 clip_rewards: true
