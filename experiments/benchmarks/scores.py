@@ -32,8 +32,8 @@ TASKS: dict[str, dict[str, Any]] = {
         "wrappers": ["minigrid.wrappers:ImgObsWrapper"],
         "stop_return": 0.81,
     },
-    "cell-lstm": {**POPGYM, "recurrent": "lstm"},
-    "cell-none": POPGYM,
+    "memory-lstm": {**POPGYM, "recurrent": "lstm"},
+    "memory-none": POPGYM,
 }
 
 
