@@ -1,4 +1,4 @@
-"""Nothing grows with the length of a run. experiments/endurance.py measures the same over longer runs."""
+"""Nothing grows with the length of a run. experiments/benchmarks/endurance.py measures the same over longer runs."""
 
 from pathlib import Path
 

@@ -5,6 +5,7 @@ import pkgutil
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,13 @@ def test_what_the_experiments_import_from_the_package_exists():
     assert "ray_a3c.Config" in names
     for name in names:
         pkgutil.resolve_name(name)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "PongNoFrameskip-v4"])
+def test_the_benchmark_steps_a_bare_env(env, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments/benchmarks")
+    timed_run = pkgutil.resolve_name("timed_runs.timed_run")
+    assert timed_run(sys.executable, "bare_env", env, 3, lambda points: points[-1].steps > 0).points[-1].steps > 0
 
 
 def test_every_column_is_explained():

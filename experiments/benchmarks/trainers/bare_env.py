@@ -8,12 +8,13 @@ import numpy as np
 from protocol import Progress, is_atari, task
 
 from ray_a3c import Config
+from ray_a3c.config.presets import with_preset
 from ray_a3c.envs.context import EnvContext
 from ray_a3c.resolve import check_code
 from ray_a3c.runtime.cluster.machine import usable_cpus
 
 _, env, seed = task()
-config, source = check_code(Config(env=env, preset="atari" if is_atari(env) else "classic"))
+config, source = check_code(with_preset(Config(env=env), "atari" if is_atari(env) else "classic"))
 forking = multiprocessing.get_context("fork")
 steps, built = forking.RawArray("q", usable_cpus()), forking.Barrier(usable_cpus() + 1)
 
