@@ -6,7 +6,7 @@ from pathlib import Path
 from ray_a3c import Config
 from ray_a3c.config.presets import with_preset
 from ray_a3c.config.settings import given
-from ray_a3c.resolve import FIXED
+from ray_a3c.training.resolve import FIXED
 
 PAGE = Path(__file__).parent.parent / "docs/settings.md"
 PRESETS = ("classic", "continuous", "atari", "games", "teams", "paper")

@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ray_a3c.analysis.comparison import compare
+    from ray_a3c.analysis.plots import plot
     from ray_a3c.config import Config
     from ray_a3c.envs.context import env_context
     from ray_a3c.errors import ConfigError, TrainingError
     from ray_a3c.inference.evaluation import evaluate
     from ray_a3c.inference.loading import load_policy, make_env
     from ray_a3c.inference.onnx import export
-    from ray_a3c.runs.comparison import compare
-    from ray_a3c.runs.plots import plot
-    from ray_a3c.trainer import Trainer, resume, train
+    from ray_a3c.training.trainer import Trainer, resume, train
 
 __all__ = [
     "Config",
@@ -33,17 +33,17 @@ __all__ = [
 _MODULES = {
     "Config": "config",
     "ConfigError": "errors",
-    "Trainer": "trainer",
+    "Trainer": "training.trainer",
     "TrainingError": "errors",
-    "compare": "runs.comparison",
+    "compare": "analysis.comparison",
     "env_context": "envs.context",
     "evaluate": "inference.evaluation",
     "export": "inference.onnx",
     "load_policy": "inference.loading",
     "make_env": "inference.loading",
-    "plot": "runs.plots",
-    "resume": "trainer",
-    "train": "trainer",
+    "plot": "analysis.plots",
+    "resume": "training.trainer",
+    "train": "training.trainer",
 }
 
 

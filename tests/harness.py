@@ -14,13 +14,14 @@ import numpy as np
 import psutil
 from safetensors.numpy import load_file
 
-from ray_a3c import Config, resolve
+from ray_a3c import Config
 from ray_a3c.envs.contract import EnvCallTimer
+from ray_a3c.messages import Gradient, GradientInfo, Probe, RolloutStats, WorkerId
+from ray_a3c.models.devices import CPU
 from ray_a3c.modes.a3c import A3C
-from ray_a3c.rl.devices import CPU
-from ray_a3c.rl.messages import Gradient, GradientInfo, Probe, RolloutStats, WorkerId
-from ray_a3c.rl.worker import Worker, open_envs
 from ray_a3c.runtime.serial import SerialRunner
+from ray_a3c.training import resolve
+from ray_a3c.worker.worker import Worker, open_envs
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

@@ -9,10 +9,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from ray_a3c import Config
-from ray_a3c.envs.adapters import build_envs
+from ray_a3c.envs.adapters.building import build_envs
 from ray_a3c.envs.context import EnvContext
 from ray_a3c.envs.contract import EnvCallTimer, EnvsSpec
-from ray_a3c.envs.source import resolve_env
+from ray_a3c.envs.sources.source import resolve_env
 
 RETYPES = {
     "same": lambda array: array,

@@ -9,7 +9,7 @@ from unittest import mock
 from measuring import machine, print_table, scratch_trainer
 
 from ray_a3c import Trainer
-from ray_a3c.envs import native
+from ray_a3c.envs.adapters import native
 from ray_a3c.envs.checks import ObservationReader
 
 

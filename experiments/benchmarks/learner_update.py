@@ -6,8 +6,9 @@ from statistics import median
 import torch
 from measuring import PONG, machine, print_table
 
-from ray_a3c import Config, resolve
+from ray_a3c import Config
 from ray_a3c.runtime.serial import SerialRunner
+from ray_a3c.training import resolve
 
 NETWORKS = {
     "CartPole": {"env": "CartPole-v1"},

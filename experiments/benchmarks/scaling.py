@@ -17,17 +17,18 @@ import torch
 from learner_update import serial_runner
 from measuring import PONG, machine, print_table, proportional_memory, scratch_trainer, slow_cartpole
 
-from ray_a3c import Config, resolve
-from ray_a3c.rl.messages import Gradient, GradientInfo, Probe, RolloutStats, Versions, WorkerId
-from ray_a3c.rl.metrics import MEANS
+from ray_a3c import Config
+from ray_a3c.learner.metrics import MEANS
+from ray_a3c.messages import Gradient, GradientInfo, Probe, RolloutStats, Versions, WorkerId
+from ray_a3c.runtime.actors.aggregator import Aggregator
 from ray_a3c.runtime.actors.heartbeat import Heartbeat, HeartbeatMonitor
 from ray_a3c.runtime.actors.learner import LearnerActor
 from ray_a3c.runtime.actors.lifecycle import ANY_CONCURRENCY, spawn
 from ray_a3c.runtime.actors.worker_pool import HEARTBEATS_PER_SECOND
 from ray_a3c.runtime.cluster.machine import usable_cpus
 from ray_a3c.runtime.cluster.session import ray_session
-from ray_a3c.runtime.transport.aggregator import Aggregator
 from ray_a3c.runtime.transport.channel import channel_to
+from ray_a3c.training import resolve
 
 MANY = 1000
 

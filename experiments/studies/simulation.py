@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ray_a3c import Config, resolve
+from ray_a3c import Config
 from ray_a3c.runtime.serial import SerialRunner
+from ray_a3c.training import resolve
 
 CURVE_POINTS = 20
 

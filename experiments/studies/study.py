@@ -27,14 +27,8 @@ from ray_a3c.runtime.cluster.machine import usable_cpus
 
 PACKAGE = Path(ray_a3c.__file__).parent
 LEARNING_CODE = (
-    "config/presets",
-    "config/settings.py",
-    "envs",
-    "models",
-    "modes",
-    "rl",
-    "resolve.py",
-    "runtime/serial.py",
+    *("config/presets", "config/settings.py", "config/batch.py", "training/resolve.py", "runtime/serial.py"),
+    *("envs", "models", "algorithm", "worker", "learner", "modes"),
 )
 
 

@@ -93,9 +93,9 @@ def train(env_id: str | None, config_file: str | None, resuming: bool, seeds: st
 @setting_flags
 def resume(folder: str, **flags: str | None) -> None:
     """Continue a run from its last whole checkpoint."""
+    from ray_a3c.analysis.groups import seed_runs
     from ray_a3c.runs.folder import holds_run, run_path
-    from ray_a3c.runs.groups import seed_runs
-    from ray_a3c.trainer import resume_config
+    from ray_a3c.training.trainer import resume_config
 
     if not holds_run(run_path(folder)) and (runs := seed_runs(run_path(folder))):
         seeds = " ".join(run.name.removeprefix("seed-") for run in runs)
@@ -145,7 +145,7 @@ def evaluate(run_dir: str, as_json: bool, baseline: str | None, env_kwargs: str 
 @click.option("--output", metavar="FILE", default="returns.png", show_default=True)
 def plot(run_dirs: tuple[str, ...], x: str, output: str) -> None:
     """Draw learning curves, with the seeds of one config as a mean and a band."""
-    from ray_a3c.runs.plots import plot
+    from ray_a3c.analysis.plots import plot
 
     print(f"Wrote {plot(run_dirs, x=x, output=output)}")
 
@@ -158,7 +158,7 @@ def plot(run_dirs: tuple[str, ...], x: str, output: str) -> None:
 @json_option
 def compare(run_dirs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Group runs by their settings, and compare each group with the first."""
-    from ray_a3c.runs.comparison import compare
+    from ray_a3c.analysis.comparison import compare
 
     comparison = compare(run_dirs, **options)
     if as_json:
@@ -205,7 +205,7 @@ def tune(file: str, resuming: bool) -> None:
 
 
 def _run(config: Config, resuming: bool) -> None:
-    from ray_a3c.trainer import Trainer
+    from ray_a3c.training.trainer import Trainer
 
     trainer = Trainer(config, resume=resuming)
     config = trainer.config
@@ -226,8 +226,8 @@ def _run(config: Config, resuming: bool) -> None:
 
 
 def _run_seeds(config: Config, seeds: list[int], resuming: bool) -> None:
+    from ray_a3c.analysis.comparison import compare
     from ray_a3c.cli.seeds import plan_seeds, train_seeds
-    from ray_a3c.runs.comparison import compare
     from ray_a3c.runs.folder import new_run_path, run_path
 
     if resuming and config.run_dir is None:

@@ -16,8 +16,8 @@ from rich.logging import RichHandler
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
+from ray_a3c.analysis.formatting import format_return
 from ray_a3c.config import Config
-from ray_a3c.runs.formatting import format_return
 
 PLAIN_SECONDS = 5.0
 Show = Callable[[dict[str, Any]], None]

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Column, Table
 
+from ray_a3c.analysis.formatting import format_return
 from ray_a3c.errors import ConfigError
-from ray_a3c.runs.formatting import format_return
 
 if TYPE_CHECKING:
+    from ray_a3c.analysis.comparison import Comparison
     from ray_a3c.inference.results import Difference, Evaluation
-    from ray_a3c.runs.comparison import Comparison
     from ray_a3c.tune.ranking import RankedConfig
 
 

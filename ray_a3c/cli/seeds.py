@@ -11,14 +11,14 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from ray_a3c import resolve
+from ray_a3c.analysis.groups import seed_folder, seed_runs
 from ray_a3c.cli.display import describe_end, progress_lines
 from ray_a3c.config import Config
 from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.runs.folder import holds_run, require_empty
-from ray_a3c.runs.groups import seed_folder, seed_runs
 from ray_a3c.runtime.cluster.capacity import Capacity, learner_resources, worker_bundle
 from ray_a3c.runtime.signals import SIGNALS, exception_for, handlers_kept
+from ray_a3c.training import resolve
 
 
 def plan_seeds(config: Config, seeds: list[int], folder: Path, resume: bool) -> tuple[list[Config], int]:
@@ -139,7 +139,7 @@ class _PipeHandler(logging.Handler):
 
 def _train(config: Config, resume: bool, pipe: Connection) -> None:
     os.setsid()  # or a terminal's Ctrl-C would come twice: directly, and passed on
-    from ray_a3c.trainer import Trainer
+    from ray_a3c.training.trainer import Trainer
 
     output = _PipeHandler(pipe)
     logger = logging.getLogger("ray_a3c")

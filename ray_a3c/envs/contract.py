@@ -16,7 +16,7 @@ from ray_a3c.envs.context import EnvContext
 from ray_a3c.envs.isolation import Isolation
 from ray_a3c.envs.layers import find_method, statistics_warnings
 from ray_a3c.envs.masks import MaskFinder, with_mask
-from ray_a3c.envs.source import EnvSource
+from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.envs.spaces import Spaces
 from ray_a3c.errors import ConfigError, TrainingError
 

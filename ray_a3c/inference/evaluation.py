@@ -16,7 +16,7 @@ from ray_a3c.inference.loading import ENV_SETTINGS, MODEL_SETTINGS, SavedRun, sa
 from ray_a3c.inference.opponents import check_opponent, load_opponent
 from ray_a3c.inference.results import Evaluation
 from ray_a3c.inference.video import prepare_to_record
-from ray_a3c.rl.saved_policy import AnyPolicy, SavedPolicy
+from ray_a3c.models.saved_policy import AnyPolicy, SavedPolicy
 from ray_a3c.runs.folder import RunDir, run_path
 
 logger = logging.getLogger("ray_a3c")

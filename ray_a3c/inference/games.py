@@ -23,7 +23,7 @@ from ray_a3c.envs.spaces import Spaces
 from ray_a3c.inference.episodes import episode_seeds, in_episode, seed_own_generators
 from ray_a3c.inference.results import Evaluation
 from ray_a3c.inference.video import VideoWriter
-from ray_a3c.rl.saved_policy import AnyPolicy, player_for
+from ray_a3c.models.saved_policy import AnyPolicy, player_for
 
 logger = logging.getLogger("ray_a3c")
 

@@ -13,9 +13,9 @@ from ray_a3c.config.yaml_io import parse
 from ray_a3c.envs.context import EnvContext
 from ray_a3c.envs.spaces import saved_spaces
 from ray_a3c.errors import ConfigError
+from ray_a3c.messages import Checkpoint
+from ray_a3c.models.saved_policy import SavedPolicy
 from ray_a3c.models.spec import NetworkSpec, is_built_in, resolve_model
-from ray_a3c.rl.messages import Checkpoint
-from ray_a3c.rl.saved_policy import SavedPolicy
 from ray_a3c.runs.checkpoints import Checkpoints, policy_of, read_checkpoint, trained_as_atari
 from ray_a3c.runs.folder import RunDir, holds_run, run_path, saved_settings
 from ray_a3c.runs.live import bring_up_to_date
@@ -86,7 +86,7 @@ class SavedRun:
         return self._file
 
     def make_env(self, render_mode: str | None = None, seed: int = 0) -> gym.Env:
-        from ray_a3c.envs.source import resolve_env
+        from ray_a3c.envs.sources.source import resolve_env
 
         require_saved_kwargs(self.config, "env_kwargs")
         source = resolve_env(self.config, self._trained_as_atari)
@@ -131,7 +131,7 @@ def _laid_over(saved: dict[str, Any], code: dict[str, Any]) -> Config:
 
 
 def _takes(config: Config, owner: str) -> bool:
-    from ray_a3c.envs.source import resolve_env
+    from ray_a3c.envs.sources.source import resolve_env
 
     try:
         if owner == "env":

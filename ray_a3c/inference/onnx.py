@@ -17,7 +17,7 @@ from ray_a3c.envs.spaces import Leaf, Spaces, leaves, spaces_record
 from ray_a3c.errors import ConfigError, import_extra
 from ray_a3c.inference.loading import MODEL_SETTINGS, SavedRun, saved_policy
 from ray_a3c.models.network import Network
-from ray_a3c.rl.saved_policy import Restored
+from ray_a3c.models.saved_policy import Restored
 from ray_a3c.runs.files import write_output
 from ray_a3c.runs.folder import RunDir
 

@@ -8,7 +8,7 @@ from ray_a3c.envs.agents import listed
 from ray_a3c.envs.spaces import Spaces, space_change
 from ray_a3c.errors import ConfigError
 from ray_a3c.inference.loading import SavedRun, saved_policy
-from ray_a3c.rl.saved_policy import AnyPolicy, SavedPolicy
+from ray_a3c.models.saved_policy import AnyPolicy, SavedPolicy
 from ray_a3c.runs.folder import run_path
 
 

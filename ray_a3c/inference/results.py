@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ray_a3c.analysis.intervals import student_95
 from ray_a3c.errors import ConfigError, did_you_mean
-from ray_a3c.runs.intervals import student_95
 
 
 @dataclass(frozen=True)

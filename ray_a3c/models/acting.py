@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ray_a3c.models.encoders import MLP
-from ray_a3c.models.inputs import CLIP, OneHot, Scaled
 from ray_a3c.models.network import Network
+from ray_a3c.models.parts.encoders import MLP
+from ray_a3c.models.parts.inputs import CLIP, OneHot, Scaled
 
 LARGEST_PRODUCT = 2**18
 """In multiplications. Above it, numpy's BLAS would start threads of its own, and calls are not the cost."""

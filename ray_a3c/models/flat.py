@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ray_a3c.models.encoders import Convolutions
+from ray_a3c.models.parts.encoders import Convolutions
 
 _NO_LINEAR_MAP = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
 _HEAD = re.compile(r"(policies\.\d+\.)?(policy|value|spent)_head")

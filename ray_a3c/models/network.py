@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from ray_a3c.envs.spaces import Leaf, categories, leaves
 from ray_a3c.errors import ConfigError
-from ray_a3c.models.cores import Core
-from ray_a3c.models.distributions import ActionDistribution
-from ray_a3c.models.encoders import MLP, PUBLISHED, AgentModulation, ImagesAndVectors, UserEncoder, dense
-from ray_a3c.models.images import image_layout
-from ray_a3c.models.inputs import Pixels, Scaled, SharedRows, make_input
-from ray_a3c.models.memory import require_memory
 from ray_a3c.models.moments import Moments, Statistics, winsorized
+from ray_a3c.models.parts.cores import Core
+from ray_a3c.models.parts.distributions import ActionDistribution
+from ray_a3c.models.parts.encoders import MLP, PUBLISHED, AgentModulation, ImagesAndVectors, UserEncoder, dense
+from ray_a3c.models.parts.images import image_layout
+from ray_a3c.models.parts.inputs import Pixels, Scaled, SharedRows, make_input
+from ray_a3c.models.parts.memory import require_memory
 from ray_a3c.models.spec import ModelSetting, NetworkSpec
 from ray_a3c.models.value_units import ValueUnits
 

@@ -8,7 +8,7 @@ from ray_a3c.config import Config
 from ray_a3c.config.import_paths import NO_PATH, load_callable
 from ray_a3c.envs.spaces import Spaces, leaves
 from ray_a3c.errors import ConfigError, did_you_mean
-from ray_a3c.models.images import image_layout
+from ray_a3c.models.parts.images import image_layout
 
 BUILT_IN = ("auto", "mlp", "nature", "paper")
 ModelSetting = str | Callable[..., Any]

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from ray_a3c.messages import Push, Reply
 from ray_a3c.modes.base import WorkerLoop
 from ray_a3c.modes.rounds import RoundBasedMode
-from ray_a3c.rl.messages import Push, Reply
 
 if TYPE_CHECKING:
-    from ray_a3c.rl.worker import Worker
+    from ray_a3c.worker.worker import Worker
 
 
 class A2C(RoundBasedMode):

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from ray_a3c.algorithm import recipe
+from ray_a3c.messages import Push, Reply, WorkerId
 from ray_a3c.modes.base import Mode, Replies, WorkerLoop
-from ray_a3c.rl import recipe
-from ray_a3c.rl.messages import Push, Reply, WorkerId
 
 if TYPE_CHECKING:
-    from ray_a3c.rl.worker import Worker
+    from ray_a3c.worker.worker import Worker
 
 
 class A3C(Mode):

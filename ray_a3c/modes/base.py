@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING
 
-from ray_a3c.rl.messages import Push, Reply, WorkerId
+from ray_a3c.messages import Push, Reply, WorkerId
 
 if TYPE_CHECKING:  # the driver looks at modes too, and it never loads torch
-    from ray_a3c.rl.learner import Learner
-    from ray_a3c.rl.worker import Worker
+    from ray_a3c.learner.learner import Learner
+    from ray_a3c.worker.worker import Worker
 
 WorkerLoop = Generator[Push, Reply, None]
 """It yields each push, and is sent the reply."""

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ray_a3c.errors import ConfigError
+from ray_a3c.messages import Push, Reply
 from ray_a3c.modes.base import Mode, Replies, WorkerLoop
-from ray_a3c.rl.messages import Push, Reply
 from ray_a3c.shared_memory import SharedFile, free_bytes
 
 if TYPE_CHECKING:
-    from ray_a3c.rl.learner import Learner
-    from ray_a3c.rl.worker import Worker
+    from ray_a3c.learner.learner import Learner
+    from ray_a3c.worker.worker import Worker
 
 
 class Hogwild(Mode):

@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from typing import TYPE_CHECKING
 
+from ray_a3c.messages import Gradient, Push, WorkerId
 from ray_a3c.modes.base import Mode, Replies
-from ray_a3c.rl.messages import Gradient, Push, WorkerId
 
 if TYPE_CHECKING:
-    from ray_a3c.rl.learner import Learner
+    from ray_a3c.learner.learner import Learner
 
 
 class RoundBasedMode(Mode):

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from ray_a3c.errors import ConfigError, TrainingError
-from ray_a3c.rl.messages import Checkpoint
+from ray_a3c.messages import Checkpoint
 from ray_a3c.runs.files import PARTIAL, unused_path, write_atomically
 from ray_a3c.runs.folder import CONFIG, SUMMARY, RunDir, holds_run, run_path
 from ray_a3c.runs.tables import PROGRESS

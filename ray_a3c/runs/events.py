@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ray_a3c.rl.messages import Report
+from ray_a3c.messages import Report
 from ray_a3c.runs.tables import column_name
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ray_a3c.config import Config
 from ray_a3c.envs.spaces import spaces_record
 from ray_a3c.errors import TrainingError
-from ray_a3c.rl.messages import Checkpoint, LearnerStatus, Report, RunSpec
+from ray_a3c.messages import Checkpoint, LearnerStatus, Report, RunSpec
 from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.events import Events
 from ray_a3c.runs.faults import FaultLog

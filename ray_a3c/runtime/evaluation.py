@@ -15,8 +15,8 @@ from ray_a3c.errors import ConfigError
 from ray_a3c.inference.episodes import MAX_STEPS
 from ray_a3c.inference.evaluation import env_spaces, play
 from ray_a3c.inference.results import Evaluation
-from ray_a3c.rl.messages import Report, RunSpec, Snapshot
-from ray_a3c.rl.saved_policy import AnyPolicy, SavedPolicy
+from ray_a3c.messages import Report, RunSpec, Snapshot
+from ray_a3c.models.saved_policy import AnyPolicy, SavedPolicy
 
 T = TypeVar("T")
 Outcome = Report | str

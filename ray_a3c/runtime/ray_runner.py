@@ -12,11 +12,12 @@ import ray
 from ray.actor import ActorProxy
 
 from ray_a3c.config import Config
-from ray_a3c.envs.source import EnvSource
+from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.errors import LearnerLost, RayDied, TrainingError
+from ray_a3c.messages import Checkpoint, EnvCall, LearnerStatus, Probe, RunSpec, WorkerId
 from ray_a3c.modes import MODES
-from ray_a3c.rl.messages import Checkpoint, EnvCall, LearnerStatus, Probe, RunSpec, WorkerId
 from ray_a3c.runtime.actors import lifecycle
+from ray_a3c.runtime.actors.aggregators import Aggregators
 from ray_a3c.runtime.actors.evaluator import EvaluatorHandle
 from ray_a3c.runtime.actors.heartbeat import HeartbeatSender
 from ray_a3c.runtime.actors.learner_handle import LearnerHandle
@@ -27,7 +28,6 @@ from ray_a3c.runtime.cluster.capacity import with_workers
 from ray_a3c.runtime.cluster.placement import Cluster
 from ray_a3c.runtime.cluster.processes import on_node
 from ray_a3c.runtime.runner import POLL_SECONDS
-from ray_a3c.runtime.transport.aggregators import Aggregators
 
 T = TypeVar("T")
 FIRST_WORKERS = 4

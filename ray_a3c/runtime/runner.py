@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ray_a3c.config import Config
-from ray_a3c.envs.source import EnvSource
-from ray_a3c.rl.messages import Checkpoint, EnvCall, LearnerStatus, Probe, RunSpec
+from ray_a3c.envs.sources.source import EnvSource
+from ray_a3c.messages import Checkpoint, EnvCall, LearnerStatus, Probe, RunSpec
 
 if TYPE_CHECKING:
     from ray_a3c.runtime.evaluation import Evaluator

@@ -16,16 +16,16 @@ import torch
 from ray_a3c.config import Config
 from ray_a3c.envs.contract import EnvCallTimer, Envs
 from ray_a3c.envs.isolation import global_generators
-from ray_a3c.envs.source import EnvSource
+from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.errors import TrainingError
+from ray_a3c.learner.learner import Learner
+from ray_a3c.messages import Checkpoint, EnvCall, Gradient, LearnerStatus, Probe, Push, Reply, RunSpec, WorkerId
+from ray_a3c.models.devices import pick_device
 from ray_a3c.modes import MODES
 from ray_a3c.modes.base import Replies, WorkerLoop
-from ray_a3c.rl.devices import pick_device
-from ray_a3c.rl.learner import Learner
-from ray_a3c.rl.messages import Checkpoint, EnvCall, Gradient, LearnerStatus, Probe, Push, Reply, RunSpec, WorkerId
-from ray_a3c.rl.worker import Worker, open_envs
 from ray_a3c.runtime.evaluation import InlineEvaluator
 from ray_a3c.runtime.runner import POLL_SECONDS
+from ray_a3c.worker.worker import Worker, open_envs
 
 # In simulated time, a rollout takes 1 and a gradient takes this much more. Each turn varies by about a fifth.
 GRADIENT_TIME = 0.1

@@ -18,7 +18,7 @@ from ray_a3c.runs.files import write_atomically
 from ray_a3c.runs.tables import PROGRESS, read_table
 
 if TYPE_CHECKING:
-    from ray_a3c.trainer import Trainer
+    from ray_a3c.training.trainer import Trainer
 
 PROJECT = "ray-a3c"
 CLOSE_SECONDS = 15.0

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Callable
 
-from ray_a3c import resolve
 from ray_a3c.config import Config
 from ray_a3c.config.files import config_text, plain
 from ray_a3c.errors import ConfigError, TrainingError
@@ -12,6 +11,7 @@ from ray_a3c.runs.files import write_output
 from ray_a3c.runs.folder import RunFolder, require_empty, saved_settings
 from ray_a3c.runs.scores import RETURN_MEAN, with_ratings
 from ray_a3c.runs.tables import encode_rows
+from ray_a3c.training import resolve
 from ray_a3c.tune.ranking import RankedConfig, Trial, rank
 from ray_a3c.tune.search_file import RESOURCE_SETTINGS, Search
 from ray_a3c.tune.trials import trial_config, trials_that_fit

@@ -7,16 +7,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from ray_a3c import resolve
 from ray_a3c.config.arguments import decode_arguments
 from ray_a3c.config.files import checked_settings, checked_value, setting_name, with_setting_names
 from ray_a3c.config.settings import Config, Whole
 from ray_a3c.config.yaml_io import YamlMapping, read_yaml
 from ray_a3c.errors import ConfigError, did_you_mean, import_extra
+from ray_a3c.imitation.demonstrations import check_demonstrations
 from ray_a3c.inference.opponents import load_opponent
-from ray_a3c.rl.demonstrations import check_demonstrations
 from ray_a3c.runs.folder import run_path
 from ray_a3c.runs.scores import Metric, default_metric
+from ray_a3c.training import resolve
 from ray_a3c.tune.trials import nested
 
 RESOURCE_SETTINGS = ("mode", "workers", "cpus_per_worker", "gpus_per_worker", "device")

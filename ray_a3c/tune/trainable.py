@@ -18,7 +18,6 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from ray_a3c.config.files import config_text
 from ray_a3c.config.settings import Config, given
 from ray_a3c.errors import ConfigError
-from ray_a3c.resolve import LIVE
 from ray_a3c.runs.copies import copy_run
 from ray_a3c.runs.files import write_atomically
 from ray_a3c.runs.folder import CONFIG, holds_run, saved_settings
@@ -30,7 +29,8 @@ from ray_a3c.runtime.cluster.placement import Cluster
 from ray_a3c.runtime.cluster.processes import DriverPaths, this_node
 from ray_a3c.runtime.ray_runner import RayRunner
 from ray_a3c.runtime.runner import Runner, open_runner
-from ray_a3c.trainer import Trainer
+from ray_a3c.training.resolve import LIVE
+from ray_a3c.training.trainer import Trainer
 from ray_a3c.tune.trials import bundles, trial_config, trials_that_fit
 
 logger = logging.getLogger("ray_a3c")

@@ -14,8 +14,8 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
 from ray.tune.search import BasicVariantGenerator
 
+from ray_a3c.analysis.formatting import format_return
 from ray_a3c.runs.folder import SUMMARY
-from ray_a3c.runs.formatting import format_return
 from ray_a3c.runs.scores import RETURN_MEAN, Metric
 from ray_a3c.runs.tables import PROGRESS
 from ray_a3c.runtime.cluster.session import environment

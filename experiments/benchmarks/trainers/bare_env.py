@@ -10,8 +10,8 @@ from protocol import Progress, is_atari, task
 from ray_a3c import Config
 from ray_a3c.config.presets import with_preset
 from ray_a3c.envs.context import EnvContext
-from ray_a3c.resolve import check_code
 from ray_a3c.runtime.cluster.machine import usable_cpus
+from ray_a3c.training.resolve import check_code
 
 _, env, seed = task()
 config, source = check_code(with_preset(Config(env=env), "atari" if is_atari(env) else "classic"))

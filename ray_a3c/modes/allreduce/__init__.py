@@ -10,14 +10,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ray_a3c.messages import Gradient, Group, Push, Reply, WorkerId
 from ray_a3c.modes.allreduce.replicas import Replica, ReplicaTracker
 from ray_a3c.modes.base import Replies, WorkerLoop
 from ray_a3c.modes.rounds import RoundBasedMode
-from ray_a3c.rl.messages import Gradient, Group, Push, Reply, WorkerId
 
 if TYPE_CHECKING:
-    from ray_a3c.rl.learner import Learner
-    from ray_a3c.rl.worker import Worker
+    from ray_a3c.learner.learner import Learner
+    from ray_a3c.worker.worker import Worker
 
 
 class Allreduce(RoundBasedMode):

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, distributed
 
 from ray_a3c.errors import TrainingError
-from ray_a3c.rl.averaging import GradientMean
-from ray_a3c.rl.messages import Gradient, Group
-from ray_a3c.rl.work_timer import LEAST_PATIENCE, PATIENCE_RATIO
-from ray_a3c.rl.worker import Worker
+from ray_a3c.learner.averaging import GradientMean
+from ray_a3c.messages import Gradient, Group
+from ray_a3c.worker.work_timer import LEAST_PATIENCE, PATIENCE_RATIO
+from ray_a3c.worker.worker import Worker
 
 MIN_ROLLOUT_FRACTION = 0.25
 """DD-PPO (Wijmans et al. 2020) pre-empts no rollout before it has this share of its steps."""

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from ray_a3c.errors import LearnerLost
-from ray_a3c.rl.messages import WorkerId
+from ray_a3c.messages import WorkerId
 
 if TYPE_CHECKING:
-    from ray_a3c.rl.averaging import GradientMean
-    from ray_a3c.rl.learner import Learner
-    from ray_a3c.rl.worker import Worker
+    from ray_a3c.learner.averaging import GradientMean
+    from ray_a3c.learner.learner import Learner
+    from ray_a3c.worker.worker import Worker
 
 T = TypeVar("T")
 FIRST_RANK_SECONDS = 1.0

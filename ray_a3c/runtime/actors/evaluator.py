@@ -11,13 +11,13 @@ from ray.actor import ActorProxy
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from ray_a3c.envs.contract import EnvCallTimer
-from ray_a3c.rl.messages import RunSpec, Snapshot
-from ray_a3c.rl.work_timer import LEAST_PATIENCE
+from ray_a3c.messages import RunSpec, Snapshot
 from ray_a3c.runtime.actors import lifecycle
 from ray_a3c.runtime.actors.heartbeat import Heartbeat, HeartbeatMonitor, HeartbeatSender
 from ray_a3c.runtime.cluster.placement import Cluster
 from ray_a3c.runtime.cluster.processes import DriverPaths, Process
 from ray_a3c.runtime.evaluation import Outcome, play_snapshot
+from ray_a3c.worker.work_timer import LEAST_PATIENCE
 
 
 class EvaluatorActor(lifecycle.TorchActor):

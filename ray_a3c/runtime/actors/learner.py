@@ -5,8 +5,8 @@ from typing import Any
 
 import ray
 
+from ray_a3c.messages import Checkpoint, EnvCall, LearnerStatus, Push, Reply, RunSpec, Versions, WorkerId
 from ray_a3c.modes import MODES
-from ray_a3c.rl.messages import Checkpoint, EnvCall, LearnerStatus, Push, Reply, RunSpec, Versions, WorkerId
 from ray_a3c.runtime.actors.lifecycle import TorchActor
 from ray_a3c.runtime.transport.channel import Address, accept
 from ray_a3c.runtime.transport.server import ModeServer
@@ -35,8 +35,8 @@ class LearnerActor(TorchActor):
 
     @ray.method
     async def start(self, spec: RunSpec, checkpoint: Checkpoint | None) -> None:
-        from ray_a3c.rl.devices import pick_device
-        from ray_a3c.rl.learner import Learner
+        from ray_a3c.learner.learner import Learner
+        from ray_a3c.models.devices import pick_device
 
         device, warning = pick_device(
             spec.config.device != "cpu", spec.config.device == "cuda", bool(ray.get_gpu_ids())

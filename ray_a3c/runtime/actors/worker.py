@@ -13,18 +13,18 @@ from ray.actor import ActorProxy
 
 from ray_a3c.config import Config
 from ray_a3c.envs.contract import EnvCallTimer, Envs
-from ray_a3c.envs.source import EnvSource
+from ray_a3c.envs.sources.source import EnvSource
+from ray_a3c.messages import Probe, RunSpec, WorkerId
 from ray_a3c.modes import MODES
-from ray_a3c.rl.messages import Probe, RunSpec, WorkerId
-from ray_a3c.rl.work_timer import WorkTimer
 from ray_a3c.runtime.actors.heartbeat import Heartbeat, HeartbeatSender
 from ray_a3c.runtime.actors.learner import LearnerActor
 from ray_a3c.runtime.actors.lifecycle import TorchActor
 from ray_a3c.runtime.transport.channel import channel_to
+from ray_a3c.worker.work_timer import WorkTimer
 
 if TYPE_CHECKING:
-    from ray_a3c.rl.worker import Worker
     from ray_a3c.runtime.transport.channel import Endpoint
+    from ray_a3c.worker.worker import Worker
 
 
 @dataclass
@@ -50,7 +50,7 @@ class WorkerActor(TorchActor):
 
     @ray.method
     def probe(self, heartbeats: HeartbeatSender, config: Config, source: EnvSource, run_dir: Path) -> Probe:
-        from ray_a3c.rl.worker import open_envs
+        from ray_a3c.worker.worker import open_envs
 
         heartbeats.measure = self._heartbeat
         with heartbeats:
@@ -60,8 +60,8 @@ class WorkerActor(TorchActor):
 
     @ray.method
     def useful_workers(self, heartbeats: HeartbeatSender, spec: RunSpec) -> int:
-        from ray_a3c.rl.profiling import useful_workers
-        from ray_a3c.rl.worker import open_envs
+        from ray_a3c.worker.profiling import useful_workers
+        from ray_a3c.worker.worker import open_envs
 
         # A vector env's cost is mostly per call, so one row would say little.
         config = spec.config.replace(envs_per_worker=16 if spec.source.takes_count else 1)
@@ -78,8 +78,8 @@ class WorkerActor(TorchActor):
     @ray.method
     def run(self, link: RayLink, spec: RunSpec, worker_id: WorkerId, endpoint: "Endpoint") -> int:
         """Play the mode's worker loop until it ends, close the envs, and return the number of gradients sent."""
-        from ray_a3c.rl.devices import pick_device
-        from ray_a3c.rl.worker import Worker, open_envs
+        from ray_a3c.models.devices import pick_device
+        from ray_a3c.worker.worker import Worker, open_envs
 
         config, on_gpu = spec.config, spec.config.gpus_per_worker > 0
         probe, self._probe, self._worker = self._probe, None, None

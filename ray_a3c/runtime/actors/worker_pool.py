@@ -15,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from ray_a3c.config import Config
 from ray_a3c.errors import TrainingError
-from ray_a3c.rl.messages import WorkerId
+from ray_a3c.messages import WorkerId
 from ray_a3c.runtime.actors import lifecycle
 from ray_a3c.runtime.actors.heartbeat import HeartbeatMonitor, HeartbeatSender
 from ray_a3c.runtime.actors.worker import WorkerActor

@@ -20,13 +20,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ray
 from ray.actor import ActorProxy
 
-from ray_a3c.rl.messages import Push, Reply, Versions
+from ray_a3c.messages import Push, Reply, Versions
 from ray_a3c.runtime.cluster.processes import this_node
 from ray_a3c.shared_memory import SharedFile, descriptor_path
 
 if TYPE_CHECKING:
+    from ray_a3c.runtime.actors.aggregator import Aggregator
     from ray_a3c.runtime.actors.learner import LearnerActor
-    from ray_a3c.runtime.transport.aggregator import Aggregator
 
     Endpoint = ActorProxy[LearnerActor] | ActorProxy[Aggregator]
 

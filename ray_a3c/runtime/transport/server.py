@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ray_a3c.messages import Gradient, LearnerStatus, Push, Reply, Versions, WorkerId
 from ray_a3c.modes.base import Mode, Replies
-from ray_a3c.rl.messages import Gradient, LearnerStatus, Push, Reply, Versions, WorkerId
 from ray_a3c.runtime.runner import POLL_SECONDS
 
 RETRY_SECONDS = 0.002

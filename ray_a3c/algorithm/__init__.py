@@ -1,0 +1,1 @@
+"""The maths of learning. Start with objective.py."""

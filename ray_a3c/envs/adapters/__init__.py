@@ -1,0 +1,1 @@
+"""The implementations of the env contract for single-agent envs."""

@@ -1,0 +1,1 @@
+"""From the `env` setting to a factory that builds such envs."""

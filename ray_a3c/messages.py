@@ -1,0 +1,214 @@
+"""What passes between the workers, the learner and the driver. Messages hold host arrays, never tensors."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ray_a3c.config import Config
+from ray_a3c.envs.contract import Episode
+from ray_a3c.envs.sources.source import EnvSource
+from ray_a3c.envs.spaces import Spaces
+from ray_a3c.models.moments import Statistics
+from ray_a3c.models.saved_policy import AnyPolicy
+from ray_a3c.models.spec import NetworkSpec
+
+Report = dict[str, Any]
+"""A row of progress.csv."""
+
+
+@dataclass(frozen=True)
+class EnvCall:
+    """A method that the user wants called on every training env."""
+
+    number: int
+    name: str
+    arguments: tuple[Any, ...]
+    on_trial: bool = False
+    """The user is waiting to hear whether it raises."""
+
+
+class CallAnswer(NamedTuple):
+    number: int
+    error: Exception | None
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Everything that a worker or a learner is built from."""
+
+    config: Config
+    source: EnvSource
+    network: NetworkSpec
+    run_dir: Path
+    calls: tuple[EnvCall, ...] = ()
+    opponent: AnyPolicy | None = None
+
+
+class Probe(NamedTuple):
+    """What building the first env showed."""
+
+    spaces: Spaces
+    envs: int
+    """Above 1 for a vector env of a fixed size."""
+
+
+class WorkerId(NamedTuple):
+    index: int  # type: ignore[assignment]
+    incarnation: int
+    """It rises each time that the worker is restarted."""
+
+
+@dataclass
+class RolloutStats:
+    """What happened in a worker's envs. It counts once, whatever becomes of the gradient that carries it."""
+
+    worker: WorkerId
+    steps: int = 0
+    episodes: list[tuple[int, Episode]] = field(default_factory=list)
+    """Each episode, with the number of the rollout's steps that had been taken when it ended."""
+    moments: Statistics = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+    masked: bool = False
+    seconds: dict[str, float] = field(default_factory=dict)
+    """The worker's time in each phase since its last push."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def workers(self) -> set[WorkerId]:
+        return {self.worker}
+
+
+@dataclass(frozen=True)
+class GradientInfo:
+    """What the ledger and the reports need to know about one worker's gradient."""
+
+    sequence: int
+    """The worker's own count of its gradients, from 1."""
+    version: int
+    """The version of the weights at which it was computed."""
+    samples: int
+    rollout: RolloutStats
+    """Only the first epoch's has steps and episodes."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    last_epoch: bool = True
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """The mean gradient over the samples of one or more workers. It is a value: nothing writes to it later."""
+
+    values: np.ndarray
+    touched: np.ndarray
+    """For each parameter, whether the loss depended on it."""
+    infos: tuple[GradientInfo, ...]
+    lost: bool = False
+    """The values did not reach the workers that were to apply them."""
+
+    @property
+    def workers(self) -> set[WorkerId]:
+        return {info.rollout.worker for info in self.infos}
+
+    @property
+    def samples(self) -> int:
+        return sum(info.samples for info in self.infos)
+
+    @property
+    def is_finite(self) -> bool:
+        """A gradient whose norm overflows is not finite, as it would overflow the optimiser's second moments too."""
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(self.values @ self.values))
+
+    def without_values(self, lost: bool = False) -> "Gradient":
+        """For a learner that only keeps the ledger. One number stands in for the values, and is finite if they are."""
+        return replace(self, values=np.array([0 if self.is_finite else np.nan], np.float32), lost=lost)
+
+
+Push = Gradient | RolloutStats
+"""A rollout that only warms up the normalisers is pushed without a gradient."""
+
+
+@dataclass(frozen=True)
+class Commands:
+    """All that the driver has told the run since it started, so that a new worker needs only the newest version."""
+
+    version: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
+    calls: tuple[EnvCall, ...] = ()
+
+
+class Versions(NamedTuple):
+    """What the sender of a push has already, and the reply can leave out."""
+
+    weights: int = -1
+    commands: int = -1
+
+
+@dataclass(frozen=True)
+class Group:
+    """The ranks of `allreduce`, and the address of their rendezvous store."""
+
+    generation: int
+    ranks: tuple[WorkerId, ...]
+    store: tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The learner's answer to a push."""
+
+    version: int
+    weights: np.ndarray | None
+    statistics: Statistics
+    stop: bool
+    commands: Commands | None = None
+    lr: float | None = None
+    """In modes whose workers make the updates: the learning rate for the pushed gradient, or None to drop it."""
+    group: Group | None = None
+    opponents: dict[int, float] | None = None
+    """In self-play, the chance of each past policy by id. A worker fetches one when it first draws it."""
+
+    def newer_than(self, known: Versions) -> "Reply":
+        weights = self.weights if self.version != known.weights else None
+        commands = self.commands if self.commands and self.commands.version > known.commands else None
+        return replace(self, weights=weights, commands=commands)
+
+
+@dataclass
+class Checkpoint:
+    """A learner, or its policy alone, as the arrays and the JSON record of a checkpoint file."""
+
+    arrays: dict[str, np.ndarray]
+    record: dict[str, Any]
+
+    def group(self, prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
+
+
+class Snapshot(NamedTuple):
+    """A report, and the policy of that instant, for held-out evaluation."""
+
+    report: Report
+    policy: Checkpoint
+
+    @property
+    def env_steps(self) -> int:
+        return self.report["env_steps"]
+
+
+@dataclass
+class LearnerStatus:
+    """What has happened since the driver last asked. A checkpoint in it is as of its last episode and report."""
+
+    episodes: list[tuple[int, float, int, float, int]] = field(default_factory=list)
+    """Rows of episodes.csv."""
+    faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    stop_reason: str | None = None
+    paused: bool = False
+    checkpoint: Checkpoint | None = None
+    best: Checkpoint | None = None
+    snapshots: list[Snapshot] = field(default_factory=list)
+    call_answer: CallAnswer | None = None

@@ -1,1 +1,0 @@
-"""The parts of the algorithm: rollouts, losses, optimisers, the worker and the learner. Nothing here imports Ray."""

@@ -1,0 +1,1 @@
+"""Training as users call it, and the driver that ties a runner to a run folder."""

@@ -1,0 +1,310 @@
+"""The driver of one run: it ties a runner to a run folder, and restores the learner when that is lost."""
+
+import contextlib
+import itertools
+import logging
+import shlex
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ray_a3c.analysis.diagnostics import Diagnostics
+from ray_a3c.config import Config
+from ray_a3c.envs.spaces import require_same_sharing, require_same_spaces, saved_spaces
+from ray_a3c.errors import LearnerLost, RayDied, TrainingError
+from ray_a3c.inference.opponents import check_opponent
+from ray_a3c.messages import Checkpoint, EnvCall, LearnerStatus, Report, Snapshot
+from ray_a3c.modes import MODES
+from ray_a3c.runs.checkpoints import Checkpoints, policy_of
+from ray_a3c.runs.folder import RunFolder, require_unused
+from ray_a3c.runs.recorder import Recorder, WriteError
+from ray_a3c.runs.tables import PROGRESS, last_row
+from ray_a3c.runtime.runner import POLL_SECONDS, Runner
+from ray_a3c.training import resolve
+from ray_a3c.training.held_out import HeldOut
+from ray_a3c.training.steering import Steering
+
+OpenRunner = Callable[[Config, Callable[[], bool]], contextlib.AbstractContextManager[Runner]]
+logger = logging.getLogger("ray_a3c")
+REPORTS_AHEAD = 4
+"""Training goes on while the caller is busy with a report, but pauses this many reports later."""
+
+
+class Driver:
+    def __init__(self, interrupted: Callable[[], bool], pause_at_reports: bool) -> None:
+        self.reports: deque[Report] = deque()
+        """Those that the caller has not been given yet."""
+        self.finished = False
+        self._interrupted = interrupted
+        self._pause_at_reports = pause_at_reports
+        self._resources = contextlib.ExitStack()
+        self._status = LearnerStatus(paused=True)
+        self._checkpoint_due = 0.0
+        self._saved_steps: int | None = None
+        self._losses_in_a_row = 0
+        self._held_out: HeldOut | None = None
+        self._late_evaluation: Report = {}
+
+    def open(self, run: resolve.Request, open_runner: OpenRunner) -> None:
+        folder = RunFolder(run.run_dir)
+        self._resources.callback(folder.release)
+        if not run.resuming:
+            require_unused(run.run_dir)  # again, now that nobody else can take it
+        checkpoint = Checkpoints(run.run_dir).last()
+        record = checkpoint.record if checkpoint else {}
+        self.steering = Steering(record)
+        self._first_second = record["books"]["seconds"] if record else 0.0
+        self._first_checkpoint = checkpoint or resolve.warm_start(run.config)
+
+        self.runner = self._resources.enter_context(open_runner(run.config, self._interrupted))
+        config = run.config.replace(workers=self.runner.config.workers)
+        probe = self.runner.probe(config, run.source, run.run_dir)
+        if checkpoint:
+            trained = saved_spaces(checkpoint.record)
+            require_same_spaces(trained, probe.spaces)
+            require_same_sharing(trained, probe.spaces)
+        check_opponent(run.opponent, probe.spaces, "opponent")
+        check_opponent(run.eval_opponent, probe.spaces, "eval_opponent")
+        self.spec = resolve.run_spec(config, run.source, probe, run.run_dir, self._first_checkpoint)
+        if (workers := self.runner.useful_workers(self.spec)) != config.workers:
+            message = "using %d of the %d workers that fit, as more would not be faster on this env. See workers."
+            logger.warning(message, workers, config.workers)
+            config = config.replace(workers=workers)
+            self.spec = resolve.run_spec(config, run.source, probe, run.run_dir, self._first_checkpoint)
+        self.spec = replace(self.spec, calls=self.steering.calls, opponent=run.opponent)
+        config = self.spec.config
+        is_new = self._first_checkpoint is None and config.demonstrations is None
+        self._diagnostics = Diagnostics(probe.spaces.action, config.initial_std, is_new)
+        self._needs_learner = True
+        self._with_learner(self._hear_first_status)
+        status = self._status
+
+        self.recorder = Recorder(self.spec, folder, checkpoint)
+        self._resources.callback(self.recorder.close)
+        if run.eval_source is not None:
+            evaluator = self.runner.evaluator(replace(self.spec, source=run.eval_source, opponent=run.eval_opponent))
+            self._resources.callback(evaluator.close)
+            self._held_out = HeldOut(config, record, evaluator, self.recorder.faults)
+        self._record(status)
+        self._with_learner(self._finish_if_stopped)
+
+    def while_open(self, context: contextlib.AbstractContextManager[None]) -> None:
+        if not self.finished:
+            self._resources.enter_context(context)
+
+    def next_report(self) -> Report:
+        """It brings an evaluation whose own report the caller has had already, unless it has a newer one."""
+        report, late, self._late_evaluation = self.reports.popleft(), self._late_evaluation, {}
+        return report if report.get("eval/env_steps") else report | late
+
+    def advance(self) -> None:
+        """Hear the learner. If no report is queued, wait a moment for one."""
+        if self._interrupted():
+            self.end("interrupted")
+        else:
+            self._with_learner(lambda: self._poll(self._reports_ahead + 1, wait=not self.reports))
+
+    def checkpoint(self) -> None:
+        self._with_learner(lambda: self._record(self.runner.checkpoint()))
+
+    def set(self, config: Config, settings: dict[str, Any]) -> None:
+        self.recorder.write_config(config)
+        self.spec = replace(self.spec, config=config)
+        self._with_learner(lambda: self.runner.change(settings | {"derived": config.derived}))
+
+    def log(self, columns: Report) -> None:
+        """The reports that wait for the caller are among the next ones."""
+        if columns and self.reports:
+            for report in self.reports:
+                report |= columns
+            self.recorder.amend([report["env_steps"] for report in self.reports], columns)
+
+    def call_envs(self, call: EnvCall) -> Exception | None:
+        """Wait until every worker has made the call. If an env raises, take the call back, and return the error."""
+        self._send_calls((*self.steering.calls, call))
+        self._with_learner(lambda: self._wait_for_answer(call))
+        answer = self._status.call_answer
+        error = answer.error if answer and answer.number == call.number else None
+        if error is None:
+            self.steering.keep(call)
+        else:
+            self.steering.take_back(call)
+        self._send_calls(self.steering.calls)
+        return error
+
+    def catch_up(self) -> None:
+        """In rounds, train on to where the run would pause, so that timing does not decide the last weights."""
+        while MODES[self.spec.config.mode].in_rounds and not (self._status.paused or self.finished):
+            if self._interrupted():
+                return
+            self._with_learner(lambda: self._poll(self._reports_ahead, wait=True))
+
+    def end(self, reason: str, error: Exception | None = None) -> None:
+        """End the run for a reason of the driver's own, and save as much as can be saved."""
+        message = str(error) if error else None
+        try:
+            if self._needs_learner or isinstance(error, RayDied):
+                raise LearnerLost
+            self._drain(reason, hurry=error is not None, save=not isinstance(error, WriteError))
+            if reason == "callback":
+                self._evaluate_last_weights()
+        except LearnerLost:
+            message = message or "the learner was lost, so the last checkpoint stands"
+        except TrainingError:
+            if error is None:
+                raise
+        with contextlib.suppress(*[WriteError] if error else []):
+            self.recorder.conclude(reason, message)
+        self.close()
+
+    def close(self) -> None:
+        self.finished = True
+        self._resources.close()
+
+    @property
+    def _reports_ahead(self) -> int:
+        return 0 if self._pause_at_reports else 1 if MODES[self.spec.config.mode].in_rounds else REPORTS_AHEAD
+
+    def _hear_first_status(self) -> None:
+        self._status = self.runner.checkpoint()
+
+    def _poll(self, max_reports: int, wait: bool) -> None:
+        self._record(self.runner.poll(max_reports - len(self.reports), wait))
+        self._evaluate(wait=self._pause_at_reports)
+        self._finish_if_stopped()
+        if not self.finished and time.monotonic() >= self._checkpoint_due:
+            self._record(self.runner.checkpoint())
+
+    def _send_calls(self, calls: tuple[EnvCall, ...]) -> None:
+        self.spec = replace(self.spec, calls=calls)
+        self._with_learner(lambda: self.runner.call_envs(calls))
+
+    def _wait_for_answer(self, call: EnvCall) -> None:
+        """Workers hear of a call only in a reply, so even those that are paused for the caller must go on."""
+        for attempt in itertools.count():
+            self._record(status := self.runner.poll(max(1, self._reports_ahead - len(self.reports)), wait=attempt > 0))
+            answered = status.call_answer is not None and status.call_answer.number == call.number
+            if answered or (status.stop_reason and status.paused) or self._interrupted():
+                return
+
+    def _evaluate(self, wait: bool) -> None:
+        """Each result is saved with a checkpoint, so that no rollback or resume forgets which policy is best."""
+        while self._held_out and self._held_out.has_result(lambda: wait and not self._interrupted()):
+            status = self.runner.checkpoint()
+            columns = self._held_out.judge()
+            self._record(status)
+            self.recorder.amend([columns["eval/env_steps"]], columns)
+            if own := [report for report in self.reports if report["env_steps"] == columns["eval/env_steps"]]:
+                own[0] |= columns
+            else:
+                self._late_evaluation = columns
+            if self._held_out.stop_reason(self.spec.config):
+                return
+
+    def _evaluate_last_weights(self) -> None:
+        if self._held_out and (last := self._status.checkpoint) and not self._held_out.stop_reason(self.spec.config):
+            report = last_row(self.spec.run_dir / PROGRESS)
+            if report.get("env_steps") == last.record["env_steps"]:
+                self._held_out.add(Snapshot(report, policy_of(last)), last=True)
+            self._evaluate(wait=True)
+
+    def _finish_if_stopped(self) -> None:
+        if self._held_out and (reason := self._held_out.stop_reason(self.spec.config)):
+            self.end(reason)
+            return
+        if self._status.stop_reason == "nonfinite":
+            raise TrainingError(
+                "every recent gradient was NaN or infinite, so nothing is being learned. Look for a model "
+                "that gives NaN, for huge observations or rewards that are not normalised, or lower lr."
+            )
+        if self._status.stop_reason:
+            self._drain(self._status.stop_reason)
+        if reason := self._status.stop_reason:  # the last episodes may have withdrawn it
+            self._evaluate_last_weights()
+            self.recorder.conclude(reason)
+            self.close()
+
+    def _drain(self, reason: str, hurry: bool = False, save: bool = True) -> None:
+        """Checkpoint before the envs close, which may be slow, and again with what was in flight."""
+        try:
+            if save:
+                self._record(self.runner.checkpoint())
+        except (LearnerLost, TrainingError):
+            with contextlib.suppress(LearnerLost, TrainingError):
+                self.runner.stop(reason, lambda: True)
+            raise
+        self.runner.stop(reason, lambda: hurry or self._interrupted())
+        if save:
+            self._record(self.runner.checkpoint(final=True))
+
+    def _record(self, status: LearnerStatus) -> None:
+        self._status = status
+        self._add_own_parts(status)
+        self.recorder.record(status)
+        self.reports += status.reports
+        for advice in self._diagnostics.check(status, self.spec.config):
+            logger.warning("%s", advice)
+        if status.checkpoint is not None:
+            seconds = self.spec.config.checkpoint_seconds
+            self._checkpoint_due = time.monotonic() + max(seconds - 2 * POLL_SECONDS, seconds / 2)
+            if (steps := status.checkpoint.record["env_steps"]) != self._saved_steps:
+                self._saved_steps = steps
+                self._losses_in_a_row = 0
+
+    def _add_own_parts(self, status: LearnerStatus) -> None:
+        """Reports and checkpoints also hold what only the driver knows."""
+        held_out = self._held_out
+        for report in status.reports:
+            report |= self.steering.columns | (held_out.blanks if held_out else {})
+        if status.checkpoint is not None:
+            status.checkpoint.record |= self.steering.to_record()
+        if held_out is not None:
+            for snapshot in status.snapshots:
+                held_out.add(snapshot)
+            if status.checkpoint is not None:
+                status.checkpoint.record |= held_out.to_record()
+                status.best = held_out.take_best()
+
+    def _with_learner(self, action: Callable[[], None]) -> None:
+        """Do something that needs the learner. Whenever that is lost, start another and try again."""
+        while not self.finished:
+            try:
+                if self._needs_learner:
+                    self._start_learner()
+                action()
+                return
+            except RayDied as death:
+                if self._saved_steps is None:
+                    raise
+                command = f"ray-a3c resume {shlex.quote(str(self.spec.run_dir))}"
+                raise RayDied(f"{death} To go on from step {self._saved_steps:,}: {command}") from None
+            except LearnerLost as loss:
+                self._needs_learner = True
+                if self._interrupted() and self._saved_steps is not None:
+                    self.end("interrupted")
+                    return
+                self._losses_in_a_row += 1
+                if self._losses_in_a_row > self.spec.config.max_failures:
+                    raise TrainingError(
+                        f"the learner was lost {self._losses_in_a_row} time(s) in a row: {loss}."
+                    ) from None
+
+    def _start_learner(self) -> None:
+        if self._saved_steps is None:
+            self.runner.start(self.spec, self._first_checkpoint)
+        else:
+            self.runner.start(self.spec, self._roll_back())
+            self._record(self.runner.checkpoint())
+        self._needs_learner = False
+
+    def _roll_back(self) -> Checkpoint:
+        checkpoint = Checkpoints(self.spec.run_dir).load("last")
+        checkpoint.record["books"]["learner_restarts"] += 1
+        checkpoint.record["first_second"] = self._first_second
+        self.recorder.roll_back(checkpoint)
+        if self._held_out is not None:
+            self._held_out.roll_back(checkpoint.record["env_steps"])
+        self.reports = deque(row for row in self.reports if row["env_steps"] <= checkpoint.record["env_steps"])
+        return checkpoint

@@ -1,0 +1,125 @@
+"""Held-out evaluation, as the driver sees it: which snapshot is played next, which is best, and when to stop."""
+
+import json
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ray_a3c.config import Config
+from ray_a3c.config.files import plain
+from ray_a3c.config.import_paths import import_path
+from ray_a3c.errors import did_you_mean
+from ray_a3c.messages import Checkpoint, Report, Snapshot
+from ray_a3c.runs.faults import FaultLog
+from ray_a3c.runs.scores import Metric
+from ray_a3c.runtime.evaluation import COLUMNS, Evaluator
+from ray_a3c.runtime.runner import POLL_SECONDS
+
+logger = logging.getLogger("ray_a3c")
+
+
+class HeldOut:
+    """One snapshot is played at a time, and only the newest waits, so a slow evaluation holds nothing up."""
+
+    def __init__(self, config: Config, record: dict[str, Any], evaluator: Evaluator, faults: FaultLog) -> None:
+        self._metric = Metric.parse(config.eval_metric)
+        self._max_failures = config.max_failures
+        self._evaluator = evaluator
+        self._faults = faults
+        opponent = [import_path(named)] if (named := config.eval_opponent or config.opponent) else []
+        self._terms = json.dumps(plain([config.eval_metric, config.eval_episodes, config.eval_env_kwargs, *opponent]))
+        saved = record.get("held_out", {})
+        saved = saved if saved.get("terms") == self._terms else {}  # scores on other terms do not compare
+        self._best_score: float | None = saved.get("best_score")
+        self._without_gain: int = saved.get("without_gain", 0)
+        self._judged_steps: int = saved.get("judged_steps", 0)
+        self._best: Checkpoint | None = None
+        self._waiting: Snapshot | None = None
+        self._playing: Snapshot | None = None
+        self._result: Report | None = None
+        self._failures = 0
+        self.blanks: Report = dict.fromkeys(COLUMNS)
+        """The columns of a report that has no evaluation."""
+
+    def to_record(self) -> dict[str, Any]:
+        scores = {"best_score": self._best_score, "without_gain": self._without_gain}
+        return {"held_out": {"terms": self._terms, "judged_steps": self._judged_steps, **scores}}
+
+    def stop_reason(self, config: Config) -> str | None:
+        sign = self._metric.sign
+        if (
+            config.stop_eval is not None
+            and self._best_score is not None
+            and sign * self._best_score >= sign * config.stop_eval
+        ):
+            return "stop_eval"
+        return "eval_patience" if self._without_gain >= (config.eval_patience or math.inf) else None
+
+    def add(self, snapshot: Snapshot, last: bool = False) -> None:
+        """A run that is ending does not wait for an evaluation that failed the last time."""
+        known = [self._judged_steps, *(each.env_steps for each in (self._playing, self._waiting) if each)]
+        if snapshot.env_steps > max(known) and self._failures <= (0 if last else self._max_failures):
+            if self._waiting is not None and not last:
+                self._faults.warn_once("evaluations take longer than eval_steps does, so some are left out.")
+            self._waiting = Snapshot(dict(snapshot.report), snapshot.policy)
+
+    def has_result(self, wait: Callable[[], bool]) -> bool:
+        """Keep the evaluator busy, and say whether there is a result to `judge`."""
+        while self._result is None and (self._playing or self._waiting):
+            if self._playing is None and self._waiting is not None:
+                self._playing, self._waiting = self._waiting, None
+                self._evaluator.start(self._playing)
+            outcome = self._evaluator.outcome(POLL_SECONDS if wait() else 0)
+            if isinstance(outcome, str):
+                self._fail(outcome, ending=wait())
+            elif outcome is not None:
+                self._result = outcome
+            elif not wait():
+                break
+        return self._result is not None
+
+    def judge(self) -> Report:
+        """Rank the result, and return its columns."""
+        snapshot, result = self._playing, self._result
+        assert snapshot is not None
+        assert result is not None
+        self._playing = self._result = None
+        self._failures = 0
+        self._judged_steps = snapshot.env_steps
+        self.blanks |= dict.fromkeys(result)
+        row = snapshot.report | result
+        column, sign = self._metric.column, self._metric.sign
+        score = row.get(column)
+        if score is None or math.isnan(score):
+            hint = "" if column in row else did_you_mean(column, row)
+            self._faults.warn_once(f"eval_metric: an evaluation gave no '{column}', so it was not ranked.{hint}")
+        elif self._best_score is None or sign * score > sign * self._best_score:
+            self._best_score = score
+            self._best = snapshot.policy
+            self._without_gain = 0
+        else:
+            self._without_gain += 1
+        return result
+
+    def take_best(self) -> Checkpoint | None:
+        best, self._best = self._best, None
+        return best
+
+    def roll_back(self, env_steps: int) -> None:
+        """Forget the snapshots of reports that are gone."""
+        if self._waiting and self._waiting.env_steps > env_steps:
+            self._waiting = None
+        if self._playing and self._playing.env_steps > env_steps:
+            self._playing = self._result = None
+            self._evaluator.close()
+
+    def _fail(self, problem: str, ending: bool) -> None:
+        assert self._playing is not None
+        self._faults.add(f"the evaluation at step {self._playing.env_steps} failed, and training goes on: {problem}")
+        self._playing = None
+        self._failures += 1
+        if ending or self._failures > self._max_failures:
+            self._waiting = None
+        if self._failures > self._max_failures:
+            logger.warning("%d evaluation(s) in a row failed, so no more are tried", self._failures)

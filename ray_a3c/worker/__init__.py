@@ -1,0 +1,1 @@
+"""The worker: it collects rollouts and computes their gradients. Nothing here imports Ray."""

@@ -1,0 +1,140 @@
+"""The batch belongs to the run, whatever the number of workers."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from harness import PLAIN_SGD, TESTS, gradient, parts, saved, simulated, small
+
+from ray_a3c import Config, resume, train
+from ray_a3c.cli import main
+from ray_a3c.config.files import read_settings
+from ray_a3c.config.settings import overridden
+from ray_a3c.learner.learner import Learner
+from ray_a3c.learner.noise_scale import NoiseScale
+from ray_a3c.messages import GradientInfo, Probe, RolloutStats, WorkerId
+from ray_a3c.modes.a3c import A3C
+from ray_a3c.training import resolve
+
+RUN = {"env": "toy_envs:Fixed", "total_envs": 32, "batch_size": 1024}
+
+
+def resolved(**settings):
+    spec, envs = parts(Config(**{**settings, "workers": 0}))
+    config, _ = resolve.check_code(Config(**settings))
+    return resolve.resolved(config, Probe(envs.spaces, 1), spec.run_dir)
+
+
+def split(config):
+    return config.envs_per_worker, config.rollout_length, config.gradients_per_update
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"workers": 0}, (16, 64, 1)),
+        ({"workers": 2}, (16, 64, 1)),
+        ({"workers": 16}, (2, 64, 8)),
+        ({"workers": 64}, (1, 32, 32)),
+        ({"workers": 1000}, (1, 16, 250)),
+        ({"workers": 64, "recurrent": "gru"}, (1, 64, 16)),
+        ({"workers": 16, "mode": "a2c"}, (2, 64, None)),
+        ({"workers": 16, "mode": "hogwild"}, (16, 64, None)),
+        ({"workers": 1, "envs_per_worker": 1024}, (1024, 4, 1)),
+        ({"workers": 16, "rollout_length": 128}, (2, 128, 4)),
+        ({"workers": 16, "envs_per_worker": 1, "rollout_length": 8}, (1, 8, 4)),
+    ],
+    ids=str,
+)
+def test_workers_divide_the_envs_and_the_batch(settings, expected):
+    assert split(resolved(**RUN, **settings)) == expected
+
+
+def test_derived_values_follow_the_workers_of_a_new_run_and_given_ones_stay():
+    train(Config(**RUN, workers=0, rollout_length=128, total_steps=1, run_dir="run"))
+    settings = read_settings("run/config.yaml")
+    assert split(resolved(**overridden(settings, {"workers": 16}))) == (2, 128, 4)
+    assert split(resolved(**overridden(settings, {"workers": 16, "envs_per_worker": 16}))) == (16, 128, 4)
+    assert split(resolved(**settings | {"workers": 16, "envs_per_worker": 1})) == (1, 128, 4)  # an edit of the file
+
+    assert CliRunner().invoke(main, ["train", "--config", "run/config.yaml", "--run-dir", "again"]).exit_code == 0
+    np.testing.assert_equal(saved("again"), saved("run"))
+    resume("run", total_envs=8, total_steps=3000)
+    assert read_settings("run/config.yaml")["envs_per_worker"] == 4
+
+
+def test_the_gradients_per_update_of_a_released_config_follow_the_workers_too():
+    settings = json.loads((TESTS / "fixtures/released-weights.json").read_text())["mlp-serial"]["settings"]
+    config = resolved(**overridden(settings, {"workers": 64}))
+    assert (config.gradients_per_update, config.envs_per_worker, config.recipe) == (16, settings["envs_per_worker"], 1)
+
+
+def test_the_update_follows_the_workers_that_are_alive():
+    learner = Learner(parts(Config(**RUN, workers=1000, min_workers=16))[0])
+    workers = [learner.add_worker(WorkerId(index, -1)) for index in range(64)]
+    assert split(learner.config) == (1, 32, 32)
+    for worker in workers[16:]:
+        learner.remove_worker(worker, sent=0)
+    assert split(learner.config) == (1, 64, 8)
+    assert learner.reply().commands.settings["rollout_length"] == 64
+
+
+def test_a_further_epoch_waits_for_the_update_and_a_new_rollout_does_not():
+    learner = Learner(parts(small(**PLAIN_SGD, gradients_per_update=3))[0])
+    mode = A3C(learner)
+    first, second, third = (learner.add_worker(WorkerId(index, -1)) for index in range(3))
+    assert mode.on_push(gradient(learner, 1, 1, worker=0, last_epoch=False)) == {}
+    assert mode.on_push(gradient(learner, 1, 1, worker=1)).keys() == {second}
+    replies = mode.on_push(gradient(learner, 1, 1, worker=2, last_epoch=False))
+    assert (replies.keys(), replies[first].version) == ({first, third}, 1)
+
+    assert mode.on_push(gradient(learner, 1, 2, worker=0, last_epoch=False)) == {}
+    learner.remove_worker(second, sent=1)
+    assert mode.on_leave(second).keys() == {first}
+    assert mode.on_push(gradient(learner, 1, 3, worker=0, last_epoch=False)) == {}
+
+
+def test_workers_that_all_wait_are_not_left_waiting():
+    runner = simulated(small(workers=2, epochs=3, gradients_per_update=5))
+    assert runner.learner.state.version == runner.learner.ledger["sent"] // 5 > 2
+
+
+def test_sixteen_workers_solve_cartpole_in_about_the_steps_of_two():
+    config = Config(env="CartPole-v1", workers=16, stop_return=400, total_steps=200_000, lr_decay_steps=10**6)
+    runner = simulated(config)
+    assert runner.learner.stop_reason == "stop_return"
+    assert max(report["staleness_mean"] for report in runner.reports) < 2
+    assert any(report["gradient_noise_scale"] for report in runner.reports)
+
+
+def test_the_noise_scale_is_the_variance_over_the_squared_mean():
+    """Samples of 100 numbers, each with mean 0.5 and variance 9: 900 / 25."""
+    random, scale = np.random.default_rng(0), NoiseScale()
+    for _ in range(400):
+        sizes = [4, 4, 12, 20]
+        means = [random.normal(0.5, 3, (size, 100)).mean(axis=0) for size in sizes]
+        infos = [
+            GradientInfo(1, 0, size, RolloutStats(WorkerId(0, 0)), {"gradient_norm": np.linalg.norm(mean)})
+            for size, mean in zip(sizes, means, strict=True)
+        ]
+        scale.add(infos, torch.tensor(np.average(means, axis=0, weights=sizes)))
+    assert scale.samples == pytest.approx(36, rel=0.07)
+
+
+def test_a_cheap_env_gets_the_few_workers_that_help_and_a_costly_one_all(shared_ray, caplog):
+    def costly():
+        from toy_envs import Fixed
+
+        env = Fixed()
+        env.observe = lambda: time.sleep(0.005) or np.zeros(1, np.float32)
+        return env
+
+    tiny = {"total_envs": 8, "batch_size": 32, "total_steps": 1}
+    train(Config(env="CartPole-v1", run_dir="cheap", **tiny))
+    assert "using 4 of the 6 workers that fit" in caplog.text
+    train(Config(env=costly, run_dir="costly", **tiny))
+    assert [read_settings(Path(name, "config.yaml"))["workers"] for name in ("cheap", "costly")] == [4, 6]

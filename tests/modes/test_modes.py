@@ -1,0 +1,66 @@
+"""The modes' own lines, played by the serial runner."""
+
+import json
+
+import numpy as np
+import pytest
+from harness import PLAIN_SGD, TESTS, Command, assert_balanced, gradient, parts, rows, saved, simulated, small
+
+from ray_a3c import Config, train
+from ray_a3c.learner.learner import Learner
+from ray_a3c.messages import WorkerId
+from ray_a3c.modes import MODES
+from ray_a3c.modes.a2c import A2C
+
+RELEASED = json.loads((TESTS / "fixtures/released-weights.json").read_text())
+
+
+@pytest.mark.parametrize("case", RELEASED)
+def test_the_settings_of_a_released_run_give_its_weights(case, request):
+    """The fixture holds a run's config.yaml, and four weights of each tensor. The tolerance is for other CPUs."""
+    if RELEASED[case]["settings"]["workers"]:
+        request.getfixturevalue("shared_ray")
+    weights = saved(train(Config(**RELEASED[case]["settings"])).run_dir)
+    for name, expected in RELEASED[case]["weights"].items():
+        np.testing.assert_allclose(weights[name].ravel()[:4], expected, atol=2e-3, err_msg=name)
+
+
+def test_modes_import_neither_ray_nor_torch():
+    script = "import sys, ray_a3c.modes; print({'ray', 'torch'} & set(sys.modules))"
+    assert Command(script=script).finish().out == "set()\n"
+
+
+def test_no_workers_honours_the_mode():
+    for mode in MODES:
+        train(small(mode=mode, epochs=2, run_dir=mode))
+        np.testing.assert_equal(saved(mode), saved("a3c"))
+        assert (float(rows(mode)[0]["time_update"]) > 0) == (mode == "hogwild")
+
+
+@pytest.mark.parametrize("mode", ["a3c", "a2c", "hogwild"])
+def test_simulated_workers_take_turns_in_an_order_that_the_seed_fixes(mode):
+    config = small("toy_envs:Cue", mode=mode, workers=5, epochs=2, total_steps=2000, report_steps=1000)
+    first, second = simulated(config), simulated(config)
+    np.testing.assert_equal(first.learner.checkpoint().arrays, second.learner.checkpoint().arrays)
+    assert_balanced(first.learner.ledger.counts())
+    assert (first.reports[0]["staleness_mean"] > 1) == (mode != "a2c")
+    assert first.learner.ledger["applied"] == first.learner.state.version * (5 if mode == "a2c" else 1)
+
+
+def test_a2c_waits_for_every_worker_but_one_that_left_and_lets_a_new_one_in_between_rollouts():
+    learner = Learner(parts(small(**PLAIN_SGD, mode="a2c", lr=1))[0])
+    learner.weights.values.zero_()
+    mode = A2C(learner)
+    first, second = (learner.add_worker(WorkerId(index, -1)) for index in range(2))
+    assert mode.on_join(first).keys() == {first}
+    assert mode.on_push(gradient(learner, 1, 1, samples=10)) == {}
+    late = learner.add_worker(WorkerId(2, -1))
+    assert mode.on_join(late) == {}
+
+    replies = mode.on_push(gradient(learner, 5, 1, samples=30, worker=1, last_epoch=False))
+    assert replies.keys() == {first, second}
+    np.testing.assert_array_equal(replies[first].weights, -4)
+
+    assert mode.on_push(gradient(learner, 1, 2)) == {}
+    assert mode.on_leave(second).keys() == {first, late}
+    assert learner.state.version == 2
