@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ray_a3c.algorithm.objective import Objective
     from ray_a3c.analysis.comparison import compare
     from ray_a3c.analysis.plots import plot
     from ray_a3c.config import Config
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Config",
     "ConfigError",
+    "Objective",
     "Trainer",
     "TrainingError",
     "compare",
@@ -33,6 +35,7 @@ __all__ = [
 _MODULES = {
     "Config": "config",
     "ConfigError": "errors",
+    "Objective": "algorithm.objective",
     "Trainer": "training.trainer",
     "TrainingError": "errors",
     "compare": "analysis.comparison",

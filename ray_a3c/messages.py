@@ -10,9 +10,9 @@ from ray_a3c.config import Config
 from ray_a3c.envs.contract import Episode
 from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.envs.spaces import Spaces
-from ray_a3c.models.moments import Statistics
 from ray_a3c.models.saved_policy import AnyPolicy
 from ray_a3c.models.spec import NetworkSpec
+from ray_a3c.models.statistics import Statistics
 
 Report = dict[str, Any]
 """A row of progress.csv."""
@@ -25,13 +25,8 @@ class EnvCall:
     number: int
     name: str
     arguments: tuple[Any, ...]
-    on_trial: bool = False
-    """The user is waiting to hear whether it raises."""
-
-
-class CallAnswer(NamedTuple):
-    number: int
-    error: Exception | None
+    awaiting_result: bool = False
+    """Whether the user is waiting to hear if it raises. Any other call that raises fails the worker."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +37,11 @@ class RunSpec:
     source: EnvSource
     network: NetworkSpec
     run_dir: Path
-    calls: tuple[EnvCall, ...] = ()
     opponent: AnyPolicy | None = None
+    calls: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    """By method name, oldest first, the arguments of the calls that every env is to get."""
+    first_second: float = 0.0
+    """The time on the run's clock from which `max_seconds` counts."""
 
 
 class Probe(NamedTuple):
@@ -60,7 +58,7 @@ class WorkerId(NamedTuple):
     """It rises each time that the worker is restarted."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class RolloutStats:
     """What happened in a worker's envs. It counts once, whatever becomes of the gradient that carries it."""
 
@@ -68,7 +66,8 @@ class RolloutStats:
     steps: int = 0
     episodes: list[tuple[int, Episode]] = field(default_factory=list)
     """Each episode, with the number of the rollout's steps that had been taken when it ended."""
-    moments: Statistics = field(default_factory=dict)
+    statistics: tuple[Statistics, ...] = ()
+    """For each policy, those of this rollout alone."""
     faults: list[str] = field(default_factory=list)
     masked: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
@@ -115,13 +114,18 @@ class Gradient:
         return sum(info.samples for info in self.infos)
 
     @property
+    def last_epoch(self) -> bool:
+        """Whether every worker in it has finished the epochs on its rollout."""
+        return all(info.last_epoch for info in self.infos)
+
+    @property
     def is_finite(self) -> bool:
-        """A gradient whose norm overflows is not finite, as it would overflow the optimiser's second moments too."""
+        """Whether its squared norm is finite. An overflow there would overflow the optimiser's second moments too."""
         with np.errstate(all="ignore"):
             return bool(np.isfinite(self.values @ self.values))
 
     def without_values(self, lost: bool = False) -> "Gradient":
-        """For a learner that only keeps the ledger. One number stands in for the values, and is finite if they are."""
+        """Replace the values by one number, which is finite if they are, for a learner that only keeps the ledger."""
         return replace(self, values=np.array([0 if self.is_finite else np.nan], np.float32), lost=lost)
 
 
@@ -160,7 +164,7 @@ class Reply:
 
     version: int
     weights: np.ndarray | None
-    statistics: Statistics
+    statistics: tuple[Statistics, ...]
     stop: bool
     commands: Commands | None = None
     lr: float | None = None
@@ -173,42 +177,3 @@ class Reply:
         weights = self.weights if self.version != known.weights else None
         commands = self.commands if self.commands and self.commands.version > known.commands else None
         return replace(self, weights=weights, commands=commands)
-
-
-@dataclass
-class Checkpoint:
-    """A learner, or its policy alone, as the arrays and the JSON record of a checkpoint file."""
-
-    arrays: dict[str, np.ndarray]
-    record: dict[str, Any]
-
-    def group(self, prefix: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
-
-
-class Snapshot(NamedTuple):
-    """A report, and the policy of that instant, for held-out evaluation."""
-
-    report: Report
-    policy: Checkpoint
-
-    @property
-    def env_steps(self) -> int:
-        return self.report["env_steps"]
-
-
-@dataclass
-class LearnerStatus:
-    """What has happened since the driver last asked. A checkpoint in it is as of its last episode and report."""
-
-    episodes: list[tuple[int, float, int, float, int]] = field(default_factory=list)
-    """Rows of episodes.csv."""
-    faults: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    reports: list[Report] = field(default_factory=list)
-    stop_reason: str | None = None
-    paused: bool = False
-    checkpoint: Checkpoint | None = None
-    best: Checkpoint | None = None
-    snapshots: list[Snapshot] = field(default_factory=list)
-    call_answer: CallAnswer | None = None

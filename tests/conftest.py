@@ -32,6 +32,7 @@ os.environ.update(
 )
 os.environ.pop("RAY_ADDRESS", None)
 
+pytest.register_assert_rewrite("harness", "exporting")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

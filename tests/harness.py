@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import json
 import os
 import subprocess
 import sys
@@ -12,11 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from ray_a3c import Config
 from ray_a3c.envs.contract import EnvCallTimer
-from ray_a3c.messages import Gradient, GradientInfo, Probe, RolloutStats, WorkerId
+from ray_a3c.messages import Commands, Gradient, GradientInfo, Probe, RolloutStats, WorkerId
 from ray_a3c.models.devices import CPU
 from ray_a3c.modes.a3c import A3C
 from ray_a3c.runtime.serial import SerialRunner
@@ -64,7 +67,12 @@ def simulated(config):
 
 
 def make_worker(spec, envs, device=CPU):
-    return Worker(spec, WorkerId(0, 0), envs, types.SimpleNamespace(should_stop=lambda: False), device)
+    return Worker(spec, WorkerId(0, 0), envs, types.SimpleNamespace(should_stop=lambda: False), Commands(), device)
+
+
+def collected(worker):
+    """The next batch of a single agent's worker."""
+    return worker.collect().policies[0]
 
 
 def pushes(worker, reply, count):
@@ -120,6 +128,12 @@ def saved(run_dir, group="weights/", which=-1):
     return {name.removeprefix(group): array for name, array in arrays.items() if name.startswith(group)}
 
 
+def record(path):
+    """The JSON record in a checkpoint file's header."""
+    with safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["record"])
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
@@ -128,6 +142,21 @@ def assert_balanced(ledger, faults=False):
     assert ledger["received"] == sum(ledger[name] for name in COLUMNS)
     assert ledger["duplicate"] == 0
     assert ledger["sent"] >= ledger["received"] if faults else ledger["sent"] == ledger["received"]
+
+
+def assert_consistent(run_dir):
+    """The tables, TensorBoard and the summary of a run that has stopped agree."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    summary = json.loads((Path(run_dir) / "summary.json").read_text())
+    steps, episode_steps = column(run_dir, "env_steps"), column(run_dir, "env_steps", "episodes.csv")
+    assert steps == sorted(set(steps))
+    assert steps[-1] == summary["env_steps"]
+    assert episode_steps == sorted(episode_steps)
+    assert len(episode_steps) == summary["episodes"]
+    assert summary["return_mean"] == pytest.approx(np.mean(column(run_dir, "return", "episodes.csv")[-100:]))
+    assert [event.step for event in EventAccumulator(str(run_dir)).Reload().Scalars("lr")] == steps
+    assert_balanced(summary["ledger"], faults=True)
 
 
 def wait_for(condition, seconds=90):

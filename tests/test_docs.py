@@ -14,7 +14,7 @@ from harness import ROOT, TESTS, rows, small
 
 from ray_a3c import Config, train
 from ray_a3c.cli import main
-from ray_a3c.config.files import read_settings
+from ray_a3c.runs.settings import read_settings
 from ray_a3c.tune.search_file import read_search
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

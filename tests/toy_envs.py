@@ -244,3 +244,35 @@ class Anything(gym.Env):
 
 def unpaid(env):
     return gym.wrappers.TransformReward(env, lambda _: 0.0)
+
+
+class Aim(gym.Env):
+    """Four times over, name the side that a dot is on. `hits` is the share of right answers."""
+
+    def __init__(self, scale=1.0, shift=0.0, pay=1.0, wild="", extra="", bounds=None, offset=0.0, limit=False):
+        vars(self).update(scale=scale, shift=shift, pay=pay, wild=wild, extra=extra, bounds=bounds)
+        self.offset, self.limit = offset, limit
+        self.observation_space = Box(-np.inf, np.inf, (2 + bool(extra),))
+        self.action_space = Discrete(2) if bounds is None else Box(*bounds, (1,))
+
+    def observe(self):
+        self.dot = self.np_random.normal(size=2)
+        seen = self.dot * self.scale + self.shift
+        if self.wild == "observation" and self.np_random.random() < 1e-3:
+            seen[0] = 1e6
+        extra = {"": [], "constant": [7.3], "noise": [self.np_random.normal(0, 1000)]}[self.extra]
+        return np.float32([*seen, *extra])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hits = []
+        return self.observe(), {}
+
+    def step(self, action):
+        side = action == 1 if self.bounds is None else action[0] > np.mean(self.bounds)
+        self.hits.append(side == (self.dot.sum() > 0))
+        reward = self.pay * self.hits[-1] + self.offset
+        if self.wild == "reward" and self.np_random.random() < 1e-3:
+            reward = 1e6
+        ended = len(self.hits) == 4
+        return self.observe(), reward, ended and not self.limit, ended and self.limit, {"hits": np.mean(self.hits)}

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ray_a3c.algorithm.rollout import Rollout
 from ray_a3c.envs.spaces import assemble
 from ray_a3c.errors import ConfigError
 from ray_a3c.models.network import Network
-from ray_a3c.worker.rollouts import Rollout
 
 
 class Transitions(NamedTuple):
@@ -27,8 +27,6 @@ def auxiliary_losses(
     method: Callable[..., Any], features: Tensor, inputs: list[Tensor], rollout: Rollout, network: Network
 ) -> dict[str, Tensor]:
     """The method's losses, by their columns' names. `features` and `inputs` are [T * B, ...]."""
-    if not rollout.valid.any():
-        return {}
 
     def rows(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array[rollout.valid]).to(features.device)
@@ -53,7 +51,7 @@ def auxiliary_losses(
 
 
 def _next_observations(rollout: Rollout) -> list[np.ndarray]:
-    """A terminal observation is not kept, so that step repeats its own, and never shows the next episode's."""
+    """What each step led to. Terminal observations are not kept, so a step that terminated repeats its own."""
     arrays = [np.roll(array, -1, axis=0) for array in rollout.observations]
     for index, array in enumerate(arrays):
         for bootstrap in rollout.bootstraps:

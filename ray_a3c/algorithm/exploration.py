@@ -1,7 +1,7 @@
-"""Action noise that drifts from step to step, early in a run whose steps seldom pay.
+"""AR(1) action noise, early in a run with sparse rewards.
 
-Independent noise averages out, so a body with inertia stays where it began. Noise with a memory pushes one way for
-a while. It is a first-order autoregressive process, so each step's noise is still standard normal.
+Independent noise averages out, so a body with inertia stays where it began: MountainCarContinuous is never solved.
+Correlated noise pushes one way for a while, and each step's noise is still standard normal.
 """
 
 import math
@@ -9,39 +9,43 @@ import math
 import torch
 from torch import Tensor
 
-from ray_a3c.algorithm import recipe
 from ray_a3c.config import Config
-from ray_a3c.models.moments import Statistics
-from ray_a3c.models.value_units import RETURN
+from ray_a3c.models.statistics import Statistics
 
-PAID = "paid"
-"""The statistic whose mean is the share of steps with a positive reward. It is measured while the noise may drift."""
+FIRST_CORRELATION_TIME = 20.0
+"""In steps."""
+FADE_STEPS = 200_000
+"""By this many steps of the run, or two thirds of a shorter one, the noise is independent."""
+MAX_POSITIVE_REWARD_RATE = 0.05
+"""Where more of the steps than this have a positive reward, correlated noise only slows learning."""
 
 
-def noise_memory(config: Config, known: Statistics) -> float:
-    """In steps. It fades to 0, because it biases the gradient: a step's noise then foretells the next one's."""
-    if config.recipe == 1 or config.epochs == 1 or config.demonstrations or not config.normalize_rewards:
+def correlation_time(config: Config, known: Statistics) -> float:
+    """The steps for which the noise keeps its direction. It fades to 0, because correlation biases the gradient."""
+    if config.epochs == 1 or config.demonstrations or not config.normalize_rewards:
         return 0.0
-    if PAID in known and known[PAID].mean > recipe.SPARSE_SHARE:
+    if known.positive_reward_rate and known.positive_reward_rate.mean > MAX_POSITIVE_REWARD_RATE:
         return 0.0
-    steps = known[RETURN].count if RETURN in known else 0
-    duration = min(recipe.NOISE_MEMORY_STEPS, config.total_steps * 2 / 3)
-    return recipe.NOISE_MEMORY * max(0.0, 1 - steps / duration) ** 2
+    steps = known.returns.count if known.returns else 0
+    duration = min(FADE_STEPS, config.total_steps * 2 / 3)
+    return FIRST_CORRELATION_TIME * max(0.0, 1 - steps / duration) ** 2
 
 
-class DriftingNoise:
+class CorrelatedNoise:
+    """x[t] = c * x[t - 1] + sqrt(1 - c^2) * noise[t], with c = time / (1 + time). It goes on across rollouts."""
+
     def __init__(self, gaussian: Tensor) -> None:
         self._gaussian = gaussian
         self._last: Tensor | None = None
 
-    def __call__(self, noise: Tensor, memory: float) -> Tensor:
-        """Correlates the Gaussian columns of [T, B, outputs] along time, going on from the rollout before."""
-        if not memory or not self._gaussian.any():
+    def __call__(self, noise: Tensor, time: float) -> Tensor:
+        """Correlate the Gaussian columns of `noise`, [T, B, outputs], in place."""
+        if not time or not self._gaussian.any():
             return noise
-        correlation = memory / (1 + memory)
+        correlation = time / (1 + time)
         for fresh in noise:
             if self._last is not None:
-                drifted = correlation * self._last + math.sqrt(1 - correlation**2) * fresh
-                fresh.copy_(torch.where(self._gaussian, drifted, fresh))
+                correlated = correlation * self._last + math.sqrt(1 - correlation**2) * fresh
+                fresh.copy_(torch.where(self._gaussian, correlated, fresh))
             self._last = fresh
         return noise

@@ -22,24 +22,7 @@ RMSPROP_DECAY = 0.99
 MUON_MOMENTUM = 0.8
 CLONE_RAMP_UPDATES = 1000
 """A cloned policy's learning rate rises over these, while its critic learns which changes do harm."""
-KL_GAIN = 0.05
-"""A batch whose KL is k times the target divides the learning rate by k to this power."""
-MAX_KL_SHORTFALL = 300
-"""A KL further below the target, such as 0, counts as only this many times smaller."""
-MIN_LR_SCALE = 0.1
-_CRITIC = ("critic_encoder.", "value_head.", "spent_head.")
-
-
-def learning_rate(config: Config, env_steps: int) -> float:
-    progress = min(1.0, env_steps / (config.lr_decay_steps or config.total_steps))
-    left = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
-    return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
-
-
-def scale_for_kl(scale: float, kl: float, target: float, share: float) -> float:
-    """The learning rate's next scale, after `share` of a batch has ended its epochs at this KL."""
-    shortfall = target / max(kl, target / MAX_KL_SHORTFALL)
-    return min(1.0, max(MIN_LR_SCALE, scale * math.pow(shortfall, KL_GAIN * share)))
+_CRITIC = ("critic_encoder.", "value_head.", "elapsed_head.")
 
 
 def orthogonalize(matrices: Tensor, bfloat16: bool = False) -> Tensor:
@@ -79,12 +62,6 @@ class Optimizer:
         self.squares = torch.zeros_like(weights)
         self.steps = np.zeros(len(slices), np.int64)
 
-    def restart_if_new_to_adam(self, index: int) -> None:
-        """An older checkpoint's embedding was Muon's. With no second moments, Adam's first steps would be huge."""
-        span = self.slices[index].span
-        if self.momentum[span].any() and not self.squares[span].any():
-            self.momentum[span] = self.steps[index] = 0
-
     def pack(self) -> np.ndarray:
         """The weights and all state, as one new array of bytes."""
         parts = [self.steps, *(flat.cpu().numpy() for flat in (self.weights, self.momentum, self.squares))]
@@ -96,7 +73,7 @@ class Optimizer:
             own.copy_(flat)
 
     def share(self, packed: np.ndarray) -> None:
-        """From now on, step the weights and state that lie in `packed`, where other processes may too."""
+        """Use the weights and state in `packed` from now on, without a copy, so that processes can share them."""
         self.steps, self.weights, self.momentum, self.squares = self._views(packed)
 
     def _views(self, packed: np.ndarray) -> tuple[np.ndarray, Tensor, Tensor, Tensor]:

@@ -1,89 +1,33 @@
-"""From the env's rewards to those that are trained on."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""The parts of reward normalisation, as pure functions. Arrays are [T, B]: T steps of B envs."""
 
 import numpy as np
 
-from ray_a3c.algorithm import recipe
-from ray_a3c.config import Config
-from ray_a3c.models.moments import Moments, Statistics, merged
-from ray_a3c.models.value_units import (
-    CENTRED_RETURN,
-    FIRST_REWARDS,
-    RETURN,
-    TERMINATED,
-    ValueUnits,
-    discounted_steps,
-    horizon,
-    reward_offset,
-    reward_scale,
-)
-from ray_a3c.worker.rollouts import Rollout
+from ray_a3c.models.moments import Moments
+from ray_a3c.models.value_units import discounted_steps, reward_scale
+
+OUTLIER_RATIO = 1000.0
+"""A reward is an outlier at this many times both the return's scale and its rollout's other rewards."""
+CLIPPED_RATIO = 10.0
+"""An outlier is clipped to this many times the usual size."""
 
 
-class TrainingRewards(NamedTuple):
-    """Arrays are [T, B]."""
+def clip_outliers(rewards: np.ndarray, returns: Moments | None) -> np.ndarray:
+    """Clip rewards so large that they would shrink all others to nothing. With none, `rewards` itself is returned."""
+    sizes = np.abs(rewards)
+    usual = reward_scale(returns) if returns and (returns.mean or returns.variance) else 0.0
+    if sizes.max() <= OUTLIER_RATIO * usual:
+        return rewards
+    usual = max(usual, float(np.quantile(sizes, 0.95, method="nearest")))
+    outliers = sizes > OUTLIER_RATIO * usual
+    if not usual or not outliers.any():
+        return rewards
+    return np.where(outliers, CLIPPED_RATIO * usual * np.sign(rewards), rewards)
 
-    rewards: np.ndarray
-    spent: np.ndarray | None = None
-    """Targets for `Network.spent_head`, where rewards are centred and episodes terminate."""
 
+def elapsed_share(lengths: np.ndarray, horizon: float, gamma: float) -> np.ndarray:
+    """The share of a constant reward's return that is gone before each step: 1 - D(horizon - length + 1) / D(horizon).
 
-class RewardScaler:
-    def __init__(self, envs: int, warn: Callable[[str], None], may_centre: bool = False) -> None:
-        self._returns = np.zeros(envs)
-        self._lengths = np.zeros(envs)
-        self._warn = warn
-        self._may_centre = may_centre
-
-    def scale(self, rollout: Rollout, known: Statistics, config: Config) -> tuple[TrainingRewards, Statistics]:
-        """The rewards to train on, and what this rollout adds to the statistics."""
-        rewards, valid, gamma = rollout.rewards, rollout.valid, config.gamma
-        if config.clip_rewards:
-            rewards = np.sign(rewards)
-        if not config.normalize_rewards or not valid.any():
-            return TrainingRewards(rewards), {}
-        if config.recipe > 1:
-            rewards = self._without_glitches(rewards, known)
-        returns, lengths = self._so_far(rewards, rollout, gamma)
-        new = {RETURN: Moments.of(returns[valid])}
-        # The offset is settled by the first rewards that differ. A critic that was cloned keeps its units.
-        unsettled = not known[FIRST_REWARDS].varies if FIRST_REWARDS in known else RETURN not in known
-        if self._may_centre and unsettled:
-            new[FIRST_REWARDS] = Moments.of(rewards[valid])
-        spent = None
-        if offset := reward_offset(merged(known, new)):
-            new[CENTRED_RETURN] = Moments.of((returns - offset * discounted_steps(lengths, gamma))[valid])
-            if TERMINATED in known and (steps := horizon(known, gamma)):
-                left = discounted_steps(np.maximum(steps - lengths + 1, 0), gamma)
-                spent = 1 - np.asarray(left) / discounted_steps(steps, gamma)
-        # With this rollout counted, the first reward of a sparse task is not divided by nearly zero.
-        return TrainingRewards((rewards - offset) / ValueUnits.of(merged(known, new), gamma).scale, spent), new
-
-    def _so_far(self, rewards: np.ndarray, rollout: Rollout, gamma: float) -> tuple[np.ndarray, np.ndarray]:
-        """After each step, its episode's discounted sum of past rewards, and its length."""
-        returns, lengths = np.empty_like(rewards), np.empty_like(rewards)
-        discounts = np.where(rollout.valid, gamma, 1.0)
-        for time, continues in enumerate(~rollout.restarted):
-            returns[time] = discounts[time] * self._returns + rewards[time]
-            lengths[time] = self._lengths + rollout.valid[time]
-            self._returns, self._lengths = returns[time] * continues, lengths[time] * continues
-        return returns, lengths
-
-    def _without_glitches(self, rewards: np.ndarray, known: Statistics) -> np.ndarray:
-        """One huge reward would shrink all others to nothing, for good."""
-        sizes = np.abs(rewards)
-        returns = known.get(RETURN)
-        usual = reward_scale(returns) if returns and (returns.mean or returns.variance) else 0.0
-        if sizes.max() <= recipe.WILD_REWARD * usual:
-            return rewards
-        usual = max(usual, float(np.quantile(sizes, 0.95, method="nearest")))
-        wild = sizes > recipe.WILD_REWARD * usual
-        if not usual or not wild.any():
-            return rewards
-        self._warn(
-            f"a reward over {recipe.WILD_REWARD:,.0f} times the usual size was clipped for training. Reported returns "
-            "keep it. If such rewards are meant, scale them down, or scale the others up."
-        )
-        return np.where(wild, 10 * usual * np.sign(rewards), rewards)
+    `lengths` counts each episode's steps up to and including this one, and D(n) = 1 + gamma + ... + gamma^(n - 1).
+    """
+    left = discounted_steps(np.maximum(horizon - lengths + 1, 0), gamma)
+    return 1 - np.asarray(left) / discounted_steps(horizon, gamma)

@@ -12,8 +12,9 @@ from ray_a3c.analysis.groups import RunDirs, RunGroup, group_runs
 from ray_a3c.analysis.intervals import chance_of_improvement, interquartile_mean, margin
 from ray_a3c.analysis.plots import bootstrap_band, curves, draw
 from ray_a3c.errors import ConfigError
-from ray_a3c.runs.folder import RunDir, saved_settings
+from ray_a3c.runs.folder import RunDir
 from ray_a3c.runs.scores import Metric, default_metric, with_ratings
+from ray_a3c.runs.settings import saved_settings
 
 logger = logging.getLogger("ray_a3c")
 Interval = tuple[float, float] | None

@@ -12,7 +12,8 @@ from gymnasium.spaces import Box
 from ray_a3c.config import Config
 from ray_a3c.envs.spaces import categories, leaves
 from ray_a3c.learner.state import WINDOW
-from ray_a3c.messages import LearnerStatus, Report
+from ray_a3c.learner.status import LearnerStatus
+from ray_a3c.messages import Report
 
 PATIENCE_STEPS = 100_000
 """A lack of progress is judged only after this many steps for each 32 envs, or after half of `total_steps`."""

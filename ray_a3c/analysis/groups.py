@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ray_a3c.config.files import plain
+from ray_a3c.config.settings import UNCOMPARED, settings_with
 from ray_a3c.errors import ConfigError
-from ray_a3c.runs.folder import RunDir, holds_run, run_path, saved_settings
+from ray_a3c.runs.folder import RunDir, holds_run, run_path
+from ray_a3c.runs.settings import saved_settings
 
 RunDirs = RunDir | Iterable[RunDir]
-_NOT_COMPARED = (
-    *("seed", "run_dir", "address", "derived"),
-    *("max_seconds", "stop_return", "stop_eval", "report_steps", "checkpoint_seconds"),
-)
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def _differing(runs: list[dict[str, Any]]) -> list[str]:
     return [
         key
         for key in runs[0]
-        if key not in ("env", *_NOT_COMPARED)
+        if key not in ("env", *settings_with(UNCOMPARED))
         and any(run[key] != runs[0][key] for run in runs)
         and not all(key in (run["derived"] or ()) for run in runs)
     ]

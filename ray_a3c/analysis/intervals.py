@@ -8,12 +8,11 @@ import numpy as np
 RESAMPLES = 2000
 
 
-@functools.cache
-def student_95(degrees: int) -> float:
-    """The two-sided 95% point of Student's t. For t = sqrt(degrees) * tan(x), x has the density cos(x)^(degrees-1)."""
-    edges = np.linspace(0, math.pi / 2, 100_001)
-    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
-    return math.sqrt(degrees) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+def student_95(degrees: float) -> float:
+    """The two-sided 95% point of Student's t."""
+    from scipy.special import stdtrit  # slow to import, and few commands need it
+
+    return float(stdtrit(degrees, 0.975))
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
@@ -51,5 +50,5 @@ def _bootstrap_variance(scores: np.ndarray) -> float:
 
 @functools.lru_cache(maxsize=8)
 def _resamples(count: int) -> np.ndarray:
-    """They are seeded, so that the same scores always give the same interval."""
+    """The bootstrap's indexes. They are seeded, so that the same scores always give the same interval."""
     return np.random.default_rng(0).integers(count, size=(RESAMPLES, count))

@@ -91,5 +91,5 @@ def _curve(path: Path, x: str, metric: Metric) -> np.ndarray:
     rows = list(metric.rows(path))
     if not rows:
         raise ConfigError(metric.missing(path))
-    scale = Checkpoints(path).last_or_best().record["frames_per_step"] if x == "frames" else 1
+    scale = Checkpoints(path).last_or_best().description.frames_per_step if x == "frames" else 1
     return np.array([(row["seconds" if x == "seconds" else "env_steps"] * scale, row[metric.column]) for row in rows]).T

@@ -14,10 +14,10 @@ import click
 
 from ray_a3c.cli.display import WarningHandler, describe_end, output_to_stderr, progress_display
 from ray_a3c.cli.flags import WithSeeds, flag_settings, seed_list, setting_flags
-from ray_a3c.cli.results import evaluation_record, print_comparison, print_evaluation, print_ranking, strict_json
-from ray_a3c.config.files import read_settings
+from ray_a3c.cli.results import evaluation_record, print_comparison, print_evaluation, print_ranking
 from ray_a3c.config.settings import Config, overridden
 from ray_a3c.errors import ConfigError, TrainingError
+from ray_a3c.runs.files import strict_json
 
 checkpoint_option = click.option(
     "--checkpoint",
@@ -75,6 +75,8 @@ def main() -> None:
 @setting_flags
 def train(env_id: str | None, config_file: str | None, resuming: bool, seeds: str | None, **flags: str | None) -> None:
     """Train on ENV, such as CartPole-v1 or PongNoFrameskip-v4."""
+    from ray_a3c.runs.settings import read_settings
+
     if env_id is not None and flags["env"] not in (None, env_id):
         raise ConfigError(f"two envs are named: '{env_id}' and '{flags['env']}'.")
     settings = read_settings(config_file) if config_file is not None else {}

@@ -9,7 +9,7 @@ import click
 
 from ray_a3c.config import Config
 from ray_a3c.config.arguments import decode_arguments
-from ray_a3c.config.files import TEXT_SETTINGS
+from ray_a3c.config.settings import TEXT, settings_with
 from ray_a3c.config.yaml_io import parse
 from ray_a3c.errors import ConfigError
 
@@ -67,5 +67,5 @@ def _value(key: str, text: str) -> Any:
             raise ConfigError(f"{flag(key)} should be JSON, as in '{example}', not {text!r}.")
         return value
     may_be_none = type(None) in get_args(Config.model_fields[key].annotation)
-    words_for_none = ("null",) if key in TEXT_SETTINGS else ("null", "none")
+    words_for_none = ("null",) if key in settings_with(TEXT) else ("null", "none")
     return None if may_be_none and key != "run_dir" and text.lower() in words_for_none else text

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import sys
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -17,11 +16,6 @@ if TYPE_CHECKING:
     from ray_a3c.analysis.comparison import Comparison
     from ray_a3c.inference.results import Difference, Evaluation
     from ray_a3c.tune.ranking import RankedConfig
-
-
-def strict_json(value: Any) -> str:
-    """JSON has no infinity and no NaN, so they become null."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 def evaluation_record(result: "Evaluation", baseline: "Evaluation | None") -> dict[str, Any]:

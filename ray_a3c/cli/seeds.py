@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -17,7 +16,7 @@ from ray_a3c.config import Config
 from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.runs.folder import holds_run, require_empty
 from ray_a3c.runtime.cluster.capacity import Capacity, learner_resources, worker_bundle
-from ray_a3c.runtime.signals import SIGNALS, exception_for, handlers_kept
+from ray_a3c.runtime.signals import Interrupts
 from ray_a3c.training import resolve
 
 
@@ -45,14 +44,21 @@ def plan_seeds(config: Config, seeds: list[int], folder: Path, resume: bool) -> 
 
 
 def train_seeds(configs: list[Config], at_once: int, resume: bool) -> None:
-    """A seed that fails does not stop the others, unless its input is wrong, which theirs would be too."""
+    """Train every seed. One that fails does not stop the others, unless its input is wrong, as theirs would be too."""
     waiting = list(configs)
     running: dict[Connection, tuple[int, BaseProcess]] = {}
     failures: dict[int, int | None] = {}
-    with _signals_passed_on(running) as received:
+
+    def terminate(number: int = signal.SIGTERM) -> None:
+        """Pass a signal on. Each run saves at its first and gives up at its second, as it would alone."""
+        for _, process in running.values():
+            process.terminate()
+
+    interrupts = Interrupts(on_first=terminate)
+    with interrupts.deferred():
         try:
             while True:
-                while waiting and len(running) < at_once and not received and 2 not in failures.values():
+                while waiting and len(running) < at_once and not interrupts.received and 2 not in failures.values():
                     running |= _start(waiting.pop(0), resume)
                 if not running:
                     break
@@ -63,12 +69,9 @@ def train_seeds(configs: list[Config], at_once: int, resume: bool) -> None:
                         del running[pipe]
                         failures |= {seed: process.exitcode} if process.exitcode else {}
         finally:
-            for _, process in running.values():
-                process.terminate()
+            terminate()
             for _, process in running.values():
                 process.join()
-    if received:
-        raise exception_for(received[0])
     if failures:
         kind = ConfigError if set(failures.values()) == {2} else TrainingError
         raise kind(f"{len(failures)} of {len(configs)} seeds failed: {', '.join(map(str, sorted(failures)))}.")
@@ -84,22 +87,6 @@ def _capacity(config: Config) -> Capacity:
         return Cluster(config.mode).capacity
 
 
-@contextlib.contextmanager
-def _signals_passed_on(running: dict[Connection, tuple[int, BaseProcess]]) -> Iterator[list[int]]:
-    """Each run hears each signal once, and so saves at the first and gives up at the second, as it would alone."""
-    received: list[int] = []
-
-    def pass_on(number: int, frame: object) -> None:
-        received.append(number)
-        for _, process in running.values():
-            process.terminate()
-
-    with handlers_kept():
-        for number in SIGNALS:
-            signal.signal(number, pass_on)
-        yield received
-
-
 def _start(config: Config, resume: bool) -> dict[Connection, tuple[int, BaseProcess]]:
     context = multiprocessing.get_context("spawn")
     reader, writer = context.Pipe(duplex=False)
@@ -110,7 +97,7 @@ def _start(config: Config, resume: bool) -> dict[Connection, tuple[int, BaseProc
 
 
 def _print_line(pipe: Connection, seed: int) -> bool:
-    """Whether there was one."""
+    """Print a seed's next message, and return whether there was one."""
     try:
         if not pipe.poll():
             return False
@@ -131,7 +118,7 @@ class _PipeHandler(logging.Handler):
         self.say(f"warning: {record.getMessage()}", is_problem=True)
 
     def say(self, text: str, is_problem: bool = False) -> None:
-        """If the command itself was killed, this raises, and the run saves and stops."""
+        """Send a line to the command. If that was killed, this raises, and the run saves and stops."""
         assert self.lock is not None
         with self.lock:
             self._pipe.send((is_problem, text))

@@ -3,22 +3,26 @@
 import math
 from collections.abc import Collection
 
-from ray_a3c.config.settings import Config, default_gradients_per_update
+from ray_a3c.config.settings import DERIVED, Config, settings_with
 
-DERIVED = ("envs_per_worker", "rollout_length", "gradients_per_update")
 MIN_ROLLOUT_LENGTH = 16
 """Shorter rollouts lean too much on the critic, and their gradients cost more than their steps."""
 MIN_VECTOR_ROLLOUT_LENGTH = 4
 """A worker with hundreds of envs has no such cost, and would otherwise make too few updates."""
 
 
+def default_gradients_per_update(workers: int) -> int:
+    """The fewest that hold staleness at 4, given that every other worker pushes once during a rollout."""
+    return max(1, math.ceil((workers - 1) / 4))
+
+
 def derive(config: Config, names: Collection[str], alive: int) -> dict[str, int]:
-    """Values for those of the `DERIVED` settings that are named. The others are taken from `config`.
+    """Work out the `DERIVED` settings in `names` for `alive` workers. The others are taken from `config`.
 
     Two workers each make a whole batch. More workers make two batches between them, so updates keep their size and
     their staleness. Once each has one env, rollouts shorten, and only after that does the batch grow.
     """
-    values = {name: getattr(config, name) for name in DERIVED}
+    values = {name: getattr(config, name) for name in settings_with(DERIVED)}
     planned = config.workers or 0
     if config.mode == "hogwild":  # each worker makes its own updates, so each needs a whole batch
         planned = alive = 2
@@ -39,4 +43,4 @@ def derive(config: Config, names: Collection[str], alive: int) -> dict[str, int]
         if "gradients_per_update" in names:
             count = round(config.batch_size / (values["envs_per_worker"] * values["rollout_length"]))
             values["gradients_per_update"] = max(least, min(count, alive // 2))
-    return {name: values[name] for name in DERIVED if name in names}
+    return {name: value for name, value in values.items() if name in names}

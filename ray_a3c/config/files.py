@@ -6,21 +6,15 @@ import logging
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ray_a3c.config.arguments import decode_arguments, encode_argument, placeholder
 from ray_a3c.config.import_paths import NO_PATH, import_path
-from ray_a3c.config.settings import THOUSANDS, Config
-from ray_a3c.config.yaml_io import MAX_BYTES, YamlMapping, parse, read_yaml, to_yaml
+from ray_a3c.config.settings import ARGUMENTS, TEXT, THOUSANDS, Config, settings_with
+from ray_a3c.config.yaml_io import MAX_BYTES, YamlMapping, parse, to_yaml
 from ray_a3c.errors import ConfigError
 
-TEXT_SETTINGS = (
-    *("env", "model", "warm_start", "demonstrations", "opponent", "eval_opponent"),
-    *("eval_metric", "address", "run_dir", "folder"),
-)
-"""Their values are never read as numbers, dates or truth values."""
-_KWARGS = ("env_kwargs", "model_kwargs", "eval_env_kwargs")
 _LARGE_ARGUMENT = 1000
 """Characters, as JSON."""
 logger = logging.getLogger("ray_a3c")
@@ -31,13 +25,13 @@ def setting_name(key: Any) -> str:
     return re.sub(r"[-\s]+", "_", str(key).strip().lower())
 
 
-def with_setting_names(mapping: YamlMapping) -> YamlMapping:
-    """The same mapping with its keys spelt as settings are."""
+def with_setting_names(mapping: YamlMapping, text_keys: Collection[str] = settings_with(TEXT)) -> YamlMapping:
+    """Spell the keys as settings are spelt. The values of `text_keys` stay as they were typed."""
     result = YamlMapping()
     for key, value in mapping.items():
         name = setting_name(key)
         spelling = mapping.spellings[key]
-        is_text = spelling and (name in TEXT_SETTINGS or THOUSANDS.fullmatch(spelling))
+        is_text = spelling and (name in text_keys or THOUSANDS.fullmatch(spelling))
         result.add(name, spelling if is_text else value, mapping.locations[key])
     return result
 
@@ -57,10 +51,6 @@ def checked_value(key: str, value: Any, location: str) -> Any:
         return getattr(Config(**{"env": "-", key: value}), key)
     except ConfigError as error:
         raise ConfigError(f"{location}: {error}") from None
-
-
-def read_settings(path: str | os.PathLike[str], scale: int = 1) -> dict[str, Any]:
-    return checked_settings(read_yaml(path, scale))
 
 
 def plain(value: Any) -> Any:
@@ -104,26 +94,33 @@ def require_saved_kwargs(config: Config, *keys: str) -> None:
             )
 
 
-def config_text(config: Config) -> str:
-    """Every setting but the folder, so that the file can start another run, and its folder can move.
+def config_text(config: Config, saved: Callable[[], Mapping[str, Any]] = dict) -> str:
+    """Write every setting but `run_dir` as YAML, so that the file can start another run and its folder can move.
 
-    The text is read back before it is returned. Arguments that make it too large to read are left out.
+    If a config file could not be that large, the large arguments are left out, except those that are among the
+    run's `saved` settings already.
     """
-    settings = plain_settings(config.replace(**{key: {} for key in _KWARGS}, run_dir=None))
-    for key in _KWARGS:
+    keys = settings_with(ARGUMENTS)
+    settings = plain_settings(config.replace(**{key: {} for key in keys}, run_dir=None))
+    for key in keys:
         settings[key] = {name: encode_argument(value) for name, value in getattr(config, key).items()}
     if len(json.dumps(settings)) <= MAX_BYTES:
         with contextlib.suppress(ConfigError):
-            return _readable_yaml(settings)
-    for key in _KWARGS:
-        for name, encoded in settings[key].items():
-            if len(json.dumps(encoded)) > _LARGE_ARGUMENT:
-                settings[key][name] = placeholder(getattr(config, key)[name])
+            return _readable_yaml(settings, limited=True)
+    earlier = saved()
+    for key in keys:
+        for name, value in getattr(config, key).items():
+            if len(json.dumps(settings[key][name])) <= _LARGE_ARGUMENT:
+                continue
+            if name in earlier.get(key, ()) and plain(earlier[key][name]) == plain(value):
+                settings[key][name] = encode_argument(earlier[key][name])
+            else:
+                settings[key][name] = placeholder(value)
                 logger.warning("%s[%r] is too large to save, so pass it again to resume or evaluate", key, name)
-    return _readable_yaml(settings)
+    return _readable_yaml(settings, limited=not earlier)
 
 
-def _readable_yaml(settings: dict[str, Any]) -> str:
+def _readable_yaml(settings: dict[str, Any], limited: bool) -> str:
     text = to_yaml(settings)
-    parse(text.encode(), "the run's config.yaml")
+    parse(text.encode(), "the run's config.yaml", limited)
     return text

@@ -78,23 +78,26 @@ class YamlMapping(dict[Any, Any]):
         self.spellings[key] = spelling
 
 
-def read_yaml(path: str | os.PathLike[str], scale: int = 1) -> YamlMapping:
-    """`scale` multiplies the limits on size."""
+def read_yaml(path: str | os.PathLike[str], limited: bool = True) -> YamlMapping:
     try:
         with open(path, "rb") as file:
-            data = file.read(scale * MAX_BYTES + 1)
+            data = file.read(MAX_BYTES + 1 if limited else None)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
-    mapping = parse(data, str(path), scale)
+    mapping = parse(data, str(path), limited)
     if not isinstance(mapping, YamlMapping):
         raise ConfigError(f"{path} should hold settings, one on each line, as in 'env: CartPole-v1'.")
     return mapping
 
 
-def parse(data: bytes, source: str, scale: int = 1) -> Any:
-    """The value of YAML or JSON. `source` names it in errors."""
-    if len(data) > scale * MAX_BYTES:
-        raise ConfigError(f"{source} is larger than {scale * MAX_BYTES // 1024} KiB, the limit for settings.")
+def parse(data: bytes, source: str, limited: bool = True) -> Any:
+    """Parse YAML or JSON. `source` names it in errors.
+
+    What a run has saved is not `limited` in size. Its aliases still cannot make more values than it has bytes.
+    """
+    if limited and len(data) > MAX_BYTES:
+        raise ConfigError(f"{source} is larger than {MAX_BYTES // 1024} KiB, the limit for settings.")
+    max_values = MAX_VALUES if limited else max(MAX_VALUES, len(data))
     try:
         node = yaml.compose(data, _Loader)
     except (yaml.MarkedYAMLError, yaml.reader.ReaderError) as error:
@@ -102,7 +105,7 @@ def parse(data: bytes, source: str, scale: int = 1) -> Any:
         raise ConfigError(f"{source}, line {line}: {cause}.") from None
     except RecursionError:
         raise ConfigError(f"{source} is nested more than {MAX_DEPTH} levels deep, which is the limit.") from None
-    return None if node is None else _Constructor(source, scale * MAX_VALUES).value(node, ())
+    return None if node is None else _Constructor(source, max_values).value(node, ())
 
 
 def to_yaml(values: dict[str, Any]) -> str:

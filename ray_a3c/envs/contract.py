@@ -4,7 +4,7 @@ import copy
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, TypeVar
@@ -89,8 +89,6 @@ class EnvsSpec:
     steps_to_recover: int
     """An env has made progress after this many good steps, or a whole episode."""
     timer: EnvCallTimer
-    calls: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
-    """By method name, oldest first, the arguments of each call that the envs get before their first reset."""
 
 
 class Envs(ABC):
@@ -132,12 +130,10 @@ class Envs(ABC):
         return self._isolation.run(self._retry, 0, lambda: self._env(0))
 
     def build(self) -> None:
-        """Construct the envs, learn their spaces, and make the spec's calls."""
+        """Construct the envs, and learn their spaces."""
         self._isolation.run(self._build)
         for warning in (*self.source.warnings, *statistics_warnings(self._envs[0])):
             self.warn(warning)
-        for name, args in self.spec.calls.items():
-            self.call(name, *args)
 
     def reset(self) -> None:
         """Start the first episodes."""

@@ -1,7 +1,7 @@
 """Nested spaces as flat lists of leaves, which is the form that envs, models and files share."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -122,23 +122,6 @@ def space_from_json(data: dict[str, Any]) -> Space:
             return MultiDiscrete(data["n"], start=data["start"], dtype=data["dtype"])
         case _:
             return MultiBinary(data["shape"][0] if len(data["shape"]) == 1 else data["shape"])
-
-
-def spaces_record(spaces: Spaces) -> dict[str, Any]:
-    """The spaces as a checkpoint's record has them."""
-    named = {"observation_space": spaces.observation, "action_space": spaces.action, "state_space": spaces.state}
-    record = {name: space_to_json(space) for name, space in named.items() if space is not None}
-    return record | ({"agents": asdict(spaces.agents)} if spaces.agents else {})
-
-
-def saved_spaces(record: Mapping[str, Any]) -> Spaces:
-    agents = record.get("agents")
-    return Spaces(
-        space_from_json(record["observation_space"]),
-        space_from_json(record["action_space"]),
-        Agents(**agents | {"groups": tuple(map(tuple, agents["groups"]))}) if agents else None,
-        space_from_json(record["state_space"]) if "state_space" in record else None,
-    )
 
 
 def space_change(trained: Spaces, present: Spaces, observation_bounds: bool = True) -> str | None:

@@ -13,11 +13,12 @@ from ray_a3c.config import Config
 from ray_a3c.errors import ConfigError
 from ray_a3c.imitation.demonstrations import Demonstrations, read_demonstrations
 from ray_a3c.messages import RunSpec
-from ray_a3c.models.moments import Moments, Statistics
+from ray_a3c.models.moments import Moments
 from ray_a3c.models.network import Network
 from ray_a3c.models.parts.distributions import Categorical, Gaussian
 from ray_a3c.models.parts.encoders import MLP
-from ray_a3c.models.value_units import RETURN, reward_scale
+from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.value_units import reward_scale
 
 BATCH_SIZE = 256
 SEQUENCE_LENGTH = 32
@@ -38,14 +39,19 @@ def clone(network: Network, spec: RunSpec) -> Statistics:
     data = read_demonstrations(config.demonstrations, spec.network.spaces)
     random = np.random.default_rng([config.seed, 0xC10E])
     returns, past_returns = _returns(data, config)
-    statistics = _observation_statistics(network, data, random)
-    if config.normalize_rewards:
-        statistics[RETURN] = Moments.of(past_returns)
-    statistics = {name: replace(each, count=max(each.count, STATISTICS_WEIGHT)) for name, each in statistics.items()}
+    observations = _observation_statistics(network, data, random).observations
+    statistics = Statistics(
+        observations={index: _weighted(moments) for index, moments in observations.items()},
+        returns=_weighted(Moments.of(past_returns)) if config.normalize_rewards else None,
+    )
     network.set_statistics(statistics)
     with torch.enable_grad():
-        _fit(network, data, returns / reward_scale(statistics.get(RETURN)), config.initial_std, random)
+        _fit(network, data, returns / reward_scale(statistics.returns), config.initial_std, random)
     return statistics
+
+
+def _weighted(moments: Moments) -> Moments:
+    return replace(moments, count=max(moments.count, STATISTICS_WEIGHT))
 
 
 def _returns(data: Demonstrations, config: Config) -> tuple[np.ndarray, np.ndarray]:
@@ -71,14 +77,13 @@ def _returns(data: Demonstrations, config: Config) -> tuple[np.ndarray, np.ndarr
 
 
 def _observation_statistics(network: Network, data: Demonstrations, random: np.random.Generator) -> Statistics:
-    """They are measured in shuffled parts, since those of images freeze after the first few."""
-    statistics: Statistics = {}
+    """Measure the observations in shuffled parts, since the statistics of images freeze after the first few."""
+    statistics = Statistics()
     steps = len(data.rewards)
     for rows in np.array_split(random.permutation(steps), math.ceil(steps / 1024)):
-        if not network.wanted_statistics(statistics):
+        if not network.leaves_to_measure(statistics):
             break
-        part = network.measure([leaf[rows] for leaf in data.observations], np.ones(len(rows), bool), statistics)
-        statistics |= {name: statistics[name] + new if name in statistics else new for name, new in part.items()}
+        statistics += network.measure([leaf[rows] for leaf in data.observations], np.ones(len(rows), bool), statistics)
     return statistics
 
 
@@ -154,7 +159,7 @@ def _state_after(network: Network, observations: list[Tensor], state: Tensor, re
 def _log_likelihood(
     network: Network, outputs: Tensor, actions: list[Tensor], masks: Tensor | None, random: np.random.Generator
 ) -> Tensor:
-    """That of the env's actions, [B]. Discrete ones are smoothed towards an even draw from those allowed."""
+    """The log-likelihood of the env's actions, [B], with label smoothing over the allowed discrete ones."""
     distribution = network.distribution
     noise = distribution.noise(random, (len(outputs),)).to(outputs.device)
     even_draws = distribution.sample(distribution.masked(torch.zeros_like(outputs), masks), noise)
@@ -173,7 +178,7 @@ def _log_likelihood(
 
 
 def _censored_log_likelihood(part: Gaussian, means: Tensor, actions: Tensor) -> Tensor:
-    """An action on a bound stands for every draw beyond it (Tobin 1958). A constant is left out."""
+    """The log-likelihood up to a constant, where an action on a bound stands for every draw beyond it (Tobin 1958)."""
     actions = actions.to(part.low.dtype).clamp(part.low, part.high)
     raw_actions = ((actions - part.centre) / part.radius.clamp(min=1e-30)).float()
     deviations = (raw_actions - means) * (-part.log_std).exp()

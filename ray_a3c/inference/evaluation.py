@@ -9,14 +9,14 @@ from ray_a3c.config.import_paths import load_callable
 from ray_a3c.envs.isolation import Isolation, global_generators
 from ray_a3c.envs.layers import is_multi_agent
 from ray_a3c.envs.players import Player
-from ray_a3c.envs.spaces import Spaces, require_same_spaces, saved_spaces, space_change
+from ray_a3c.envs.spaces import Spaces, require_same_spaces, space_change
 from ray_a3c.errors import ConfigError
-from ray_a3c.inference.episodes import MAX_STEPS, play_episodes
+from ray_a3c.inference.episodes import MAX_STEPS, EpisodePlayer, SingleAgentPlayer
 from ray_a3c.inference.loading import ENV_SETTINGS, MODEL_SETTINGS, SavedRun, saved_policy
 from ray_a3c.inference.opponents import check_opponent, load_opponent
 from ray_a3c.inference.results import Evaluation
 from ray_a3c.inference.video import prepare_to_record
-from ray_a3c.models.saved_policy import AnyPolicy, SavedPolicy
+from ray_a3c.models.saved_policy import AnyPolicy
 from ray_a3c.runs.folder import RunDir, run_path
 
 logger = logging.getLogger("ray_a3c")
@@ -59,10 +59,10 @@ def evaluate(
         try:
             present = env_spaces(env, run.config.policies)
             if policy is None:
-                _check_spaces(saved_spaces(state.record), present, varied=run.varies_env)
+                _check_spaces(state.description.spaces, present, varied=run.varies_env)
             check_opponent(rival, present, "opponent")
-            options = {"seed": seed, "greedy": greedy, "max_steps": max_steps, "video": folder, "isolation": isolation}
-            return play(scored, rival, env, present, episodes, env_steps=state.record["env_steps"], **options)
+            player = player_class(present)(env, present, scored, rival, isolation, max_steps, greedy)
+            return player.evaluate(episodes, seed, state.policy.env_steps, folder)
         finally:
             isolation.run(env.close)
 
@@ -75,14 +75,12 @@ def env_spaces(env: Any, policies: dict[str, list[str]]) -> Spaces:
     return Game.of(env, logger.warning).spaces(policies)
 
 
-def play(
-    policy: AnyPolicy, opponent: AnyPolicy | None, env: Any, spaces: Spaces, episodes: int, **options: Any
-) -> Evaluation:
+def player_class(spaces: Spaces) -> type[EpisodePlayer]:
     if spaces.agents is None:
-        return play_episodes(policy.policy() if isinstance(policy, SavedPolicy) else policy, env, episodes, **options)
-    from ray_a3c.inference.games import play_games
+        return SingleAgentPlayer
+    from ray_a3c.inference.games import GamePlayer
 
-    return play_games(policy, opponent, env, spaces, episodes, **options)
+    return GamePlayer
 
 
 def _baseline(policy: Any) -> AnyPolicy:
@@ -92,7 +90,7 @@ def _baseline(policy: Any) -> AnyPolicy:
 
 
 def _check_spaces(trained: Spaces, present: Spaces, varied: bool) -> None:
-    """An env that was varied on purpose, such as a longer corridor, may have other observation bounds."""
+    """Refuse other spaces. An env that was `varied` on purpose may have other observation bounds, with a warning."""
     require_same_spaces(trained, present, observation_bounds=not varied)
     if change := space_change(trained, present):
         logger.warning("%s in training.", change)

@@ -11,14 +11,14 @@ from ray_a3c.config.files import checked_settings, is_placeholder, require_saved
 from ray_a3c.config.import_paths import import_path
 from ray_a3c.config.yaml_io import parse
 from ray_a3c.envs.context import EnvContext
-from ray_a3c.envs.spaces import saved_spaces
 from ray_a3c.errors import ConfigError
-from ray_a3c.messages import Checkpoint
 from ray_a3c.models.saved_policy import SavedPolicy
 from ray_a3c.models.spec import NetworkSpec, is_built_in, resolve_model
-from ray_a3c.runs.checkpoints import Checkpoints, policy_of, read_checkpoint, trained_as_atari
-from ray_a3c.runs.folder import RunDir, holds_run, run_path, saved_settings
+from ray_a3c.runs.checkpoint_format import PolicyFile
+from ray_a3c.runs.checkpoints import Checkpoints, read_checkpoint
+from ray_a3c.runs.folder import RunDir, holds_run, run_path
 from ray_a3c.runs.live import bring_up_to_date
+from ray_a3c.runs.settings import saved_settings
 
 if TYPE_CHECKING:
     from ray_a3c.models.policy import Policy
@@ -69,7 +69,7 @@ class SavedRun:
                 f"unknown argument '{key}'. Of the run's settings, only {', '.join(allowed)} can be given."
             )
         self.folder = run_path(path)
-        self._file: Checkpoint | None = None
+        self._file: PolicyFile | None = None
         if self.folder.suffix == ".safetensors" and not self.folder.is_dir():
             saved = self._open_file()
         else:
@@ -77,7 +77,7 @@ class SavedRun:
         self.config = _laid_over(saved, code)
         self.varies_env = bool(code.get("env_kwargs") or "wrappers" in code)
 
-    def checkpoint(self, which: str) -> Checkpoint:
+    def checkpoint(self, which: str) -> PolicyFile:
         if self._file is None:
             bring_up_to_date(self.folder)
             return Checkpoints(self.folder).load(which)
@@ -89,11 +89,8 @@ class SavedRun:
         from ray_a3c.envs.sources.source import resolve_env
 
         require_saved_kwargs(self.config, "env_kwargs")
-        source = resolve_env(self.config, self._trained_as_atari)
+        source = resolve_env(self.config)
         return source.make(EnvContext(self.folder, "evaluate", seed=seed % 2**30), render_mode)
-
-    def _trained_as_atari(self) -> bool:
-        return trained_as_atari(self.folder) if self._file is None else self._file.record.get("atari", True)
 
     def _open_file(self) -> dict[str, Any]:
         file = self.folder
@@ -102,17 +99,15 @@ class SavedRun:
         self._file = read_checkpoint(file)
         in_run = file.parent.name == "checkpoints" and holds_run(file.parent.parent)
         self.folder = file.parent.parent if in_run else file.parent
-        if "settings" in self._file.record:
-            return dict(Config(**checked_settings(parse(self._file.record["settings"].encode(), str(file)))))
-        if not holds_run(self.folder):
+        if not (text := self._file.description.settings):
             raise ConfigError(f"{file} does not hold its run's settings. Put it in that run's checkpoints/ folder.")
-        return saved_settings(self.folder)
+        return dict(Config(**checked_settings(parse(text.encode(), str(file), limited=False))))
 
 
-def saved_policy(config: Config, state: Checkpoint) -> SavedPolicy:
+def saved_policy(config: Config, file: PolicyFile) -> SavedPolicy:
     require_saved_kwargs(config, "model_kwargs")
-    spec = NetworkSpec.of(config, saved_spaces(state.record), state.arrays)
-    return SavedPolicy(spec, policy_of(state), config)
+    spec = NetworkSpec.of(config, file.description.spaces, file.description.architecture)
+    return SavedPolicy(spec, file.policy, config)
 
 
 def _laid_over(saved: dict[str, Any], code: dict[str, Any]) -> Config:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ray_a3c.config.files import plain_settings
 from ray_a3c.envs.masks import MaskReader, mask_leaves
-from ray_a3c.envs.spaces import Leaf, Spaces, leaves, spaces_record
+from ray_a3c.envs.spaces import Leaf, Spaces, leaves, space_to_json
 from ray_a3c.errors import ConfigError, import_extra
 from ray_a3c.inference.loading import MODEL_SETTINGS, SavedRun, saved_policy
 from ray_a3c.models.network import Network
@@ -115,9 +115,11 @@ def export(
         "version": CONTRACT_VERSION,
         "inputs": inputs,
         "outputs": outputs,
-        **spaces_record(Spaces(spaces.observation, spaces.action)),
+        "observation_space": space_to_json(spaces.observation),
+        "action_space": space_to_json(spaces.action),
         **({} if agent is None else {"agent": str(agent)}),
-        **{key: state.record[key] for key in ("env_steps", "frames_per_step")},
+        "env_steps": state.policy.env_steps,
+        "frames_per_step": state.description.frames_per_step,
         **{key: settings[key] for key in ("env", "env_kwargs", "wrappers", "frame_size")},
     }
     model.metadata_props.add(key="ray_a3c", value=json.dumps(contract))

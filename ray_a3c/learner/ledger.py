@@ -17,7 +17,7 @@ class _Account:
 
 
 class Ledger:
-    """`sent` is the workers' own count and `received` the learner's. Each one received is in one column."""
+    """Puts each gradient that is received in one column. `sent` is the workers' own count."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()

@@ -1,23 +1,16 @@
-"""The counters, recent episodes and normaliser statistics of a run."""
+"""The counters, recent episodes and statistics of a run."""
 
 import time
 from collections import deque
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
 
-from ray_a3c.algorithm import recipe
 from ray_a3c.envs.checks import MAX_INFO_NUMBERS
 from ray_a3c.envs.contract import Episode
 from ray_a3c.messages import RolloutStats
-from ray_a3c.models.moments import Statistics
+from ray_a3c.models.statistics import Statistics
 
 WINDOW = 100
-ADVANTAGE = "advantage"
-REWARDED = "rewarded"
-"""Its mean is the share of recent steps whose reward is not 0."""
-SIGNAL = "signal"
-"""Present once a clone has seen an episode terminate or its rewards differ."""
 
 
 class Clock:
@@ -38,6 +31,10 @@ class Clock:
 
 @dataclass
 class TrainingState:
+    statistics: tuple[Statistics, ...]
+    """One for each policy."""
+    clock: Clock = field(default_factory=Clock)
+    window: deque[Episode] = field(default_factory=lambda: deque(maxlen=WINDOW))
     env_steps: int = 0
     episodes: int = 0
     version: int = 0
@@ -45,7 +42,7 @@ class TrainingState:
     scheduled_steps: int = 0
     """The env steps at the last update, which set the learning rate of the next."""
     lr_scale: float = 1.0
-    """What `target_kl` leaves of the scheduled learning rate."""
+    """The factor by which `target_kl` lowers the scheduled learning rate."""
     reported_steps: int = 0
     worker_restarts: int = 0
     env_restarts: int = 0
@@ -54,11 +51,6 @@ class TrainingState:
     info_names: list[str] = field(default_factory=list)
     held_since: int | None = None
     """While the stop rule holds the weights still: the number of episodes that had ended before."""
-
-    def __post_init__(self) -> None:
-        self.clock = Clock()
-        self.window: deque[Episode] = deque(maxlen=WINDOW)
-        self.statistics: Statistics = {}
 
     @property
     def return_mean(self) -> float | None:
@@ -73,27 +65,10 @@ class TrainingState:
         self.episodes += len(rollout.episodes)
         self.env_restarts += len(rollout.faults)
         self.masked |= rollout.masked
-        for name, moments in rollout.moments.items():
-            merged = self.statistics[name] + moments if name in self.statistics else moments
-            if name.endswith((ADVANTAGE, REWARDED)):  # they change as the run learns, so old ones are forgotten
-                merged = replace(merged, count=min(merged.count, recipe.ADVANTAGE_MEMORY))
-            if merged.is_finite:
-                self.statistics = {**self.statistics, name: merged}  # earlier replies still hold the old dict
+        if rollout.statistics:
+            pairs = zip(self.statistics, rollout.statistics, strict=True)
+            self.statistics = tuple((known + new).forget_old_samples() for known, new in pairs)
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **{name: getattr(self, name) for name in self.__dataclass_fields__},
-            "seconds": self.clock.seconds,
-            "return_mean": self.return_mean,
-            "window": [
-                [episode.return_, episode.length, episode.info, *filter(None, [episode.agent_returns])]
-                for episode in self.window
-            ],
-        }
-
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "TrainingState":
-        state = cls(**{name: record[name] for name in record.keys() & cls.__dataclass_fields__})
-        state.clock = Clock(record["seconds"])
-        state.window.extend(Episode(*episode) for episode in record["window"])
-        return state
+    def copy(self) -> "TrainingState":
+        """A copy whose clock stands still."""
+        return replace(self, clock=Clock(self.clock.seconds), window=self.window.copy())

@@ -9,10 +9,10 @@ TRIAL_EPISODES = 20
 
 
 class StopRule:
-    """The mean return lags behind the weights, which may have got worse since.
+    """Says why a run stops, and makes sure that the saved weights are the ones that reached `stop_return`.
 
-    So when `stop_return` comes within reach, the weights are held still, and the run stops only if the episodes
-    that end from then on reach it too. If they do not, training goes on.
+    The mean return lags behind the weights. So when `stop_return` comes within reach, the weights are held still,
+    and the run stops only if the episodes that end from then on reach it too. If they do not, training goes on.
     """
 
     def __init__(self, state: TrainingState, first_second: float) -> None:
@@ -27,12 +27,17 @@ class StopRule:
         self.reason = self.reason or self._find_reason(config)
         return self.reason
 
+    def reconsider(self) -> None:
+        """Judge `stop_return` again, as the episodes that were in flight may have pulled the mean back down."""
+        if self.reason == "stop_return":
+            self.reason = None
+
     def out_of_time(self, config: Config) -> bool:
         return config.max_seconds is not None and self._state.clock.seconds - self._first_second >= config.max_seconds
 
     def hold_or_release_weights(self, config: Config) -> None:
         state, target = self._state, config.stop_return
-        if target is None or config.recipe == 1 or len(state.window) < WINDOW - TRIAL_EPISODES:
+        if target is None or len(state.window) < WINDOW - TRIAL_EPISODES:
             state.held_since = None
             return
         returns = [episode.return_ for episode in state.window]
@@ -58,5 +63,5 @@ class StopRule:
         state = self._state
         # The first episodes to end had begun with earlier weights, so as many must end as there are envs.
         trial = max(TRIAL_EPISODES, min(config.envs_per_worker * (config.workers or 1), WINDOW))
-        proven = config.recipe == 1 or (state.held_since is not None and state.episodes - state.held_since >= trial)
+        proven = state.held_since is not None and state.episodes - state.held_since >= trial
         return proven and len(state.window) == WINDOW and (state.return_mean or 0.0) >= target

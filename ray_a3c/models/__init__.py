@@ -1,1 +1,1 @@
-"""The network and its parts. `spec`, `images`, `moments` and `value_units` are free of torch."""
+"""Networks, their statistics, and trained policies."""

@@ -14,6 +14,7 @@ from ray_a3c.errors import ConfigError
 from ray_a3c.models.policy_set import Model
 
 CPU = torch.device("cpu")
+GPU = torch.device("cuda")
 
 
 def host_view(array: np.ndarray) -> Tensor:
@@ -27,7 +28,7 @@ def host_copy(tensor: Tensor) -> np.ndarray:
 
 
 def uses_bfloat16(config: Config, network: Model, device: torch.device) -> bool:
-    """It pays only for large matrices, and a CPU without the instructions is many times slower in it."""
+    """Whether to compute in bfloat16. That pays only for image networks, on CPUs with instructions for it."""
     return config.precision == "auto" and network.convolves and device == CPU and torch.cpu._is_avx512_bf16_supported()
 
 
@@ -52,7 +53,7 @@ def pick_device(wants_gpu: bool, insists: bool, assigned: bool | None = None) ->
     """
     works, reason = _try_gpu() if wants_gpu and assigned is not False else (False, None)
     if works:
-        return torch.device("cuda"), None
+        return GPU, None
     if insists:
         problem = f"torch cannot use it: {reason}" if reason else "torch finds no GPU there"
         raise ConfigError(f"a GPU was asked for, but {problem}. Use --device cpu and --gpus-per-worker 0.")
@@ -62,7 +63,10 @@ def pick_device(wants_gpu: bool, insists: bool, assigned: bool | None = None) ->
 
 
 def _try_gpu() -> tuple[bool, str | None]:
-    """A GPU that is too old for this torch is still available. A driver that is too old gives only a warning."""
+    """Run one operation on the GPU, and return whether that works, or why not.
+
+    `is_available` is not enough: it is true for a GPU that is too old for this torch.
+    """
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             if torch.cuda.is_available():

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ray_a3c.models.parts.encoders import Convolutions
 
 _NO_LINEAR_MAP = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
-_HEAD = re.compile(r"(policies\.\d+\.)?(policy|value|spent)_head")
+_HEAD = re.compile(r"(policies\.\d+\.)?(policy|value|elapsed)_head")
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class FlatWeights:
         for parameter, tensor in zip(self.slices, self.tensors, strict=True):
             tensor.data = parameter.view(self.values).copy_(tensor.detach())
 
-    def gradient(self, loss: Tensor) -> tuple[Tensor, list[bool]]:
-        """The gradient in a new flat buffer, and for each parameter whether the loss depends on it."""
+    def gradient(self, losses: list[Tensor]) -> tuple[Tensor, list[bool]]:
+        """The gradient of the losses' sum in a new flat buffer, and for each parameter whether they depend on it."""
         flat, touched = torch.zeros_like(self.values), [False] * len(self.slices)
         trainable = [index for index, tensor in enumerate(self.tensors) if tensor.requires_grad]
-        if loss.requires_grad:
-            parts = torch.autograd.grad(loss, [self.tensors[index] for index in trainable], allow_unused=True)
+        if losses:
+            parts = torch.autograd.grad(losses, [self.tensors[index] for index in trainable], allow_unused=True)
             for index, part in zip(trainable, parts, strict=True):
                 if part is not None:
                     self.slices[index].view(flat).copy_(part.to_dense())

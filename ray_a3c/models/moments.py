@@ -27,8 +27,12 @@ class Moments:
 
     @property
     def varies(self) -> bool:
-        """By more than rounding errors."""
+        """Whether the samples differ by more than rounding errors."""
         return bool((self.variance > 1e-18 * self.mean**2).any())
+
+    def at_most(self, count: int) -> "Moments":
+        """The same moments, weighted as at most `count` samples."""
+        return Moments(min(self.count, count), self.mean, self.variance)
 
     def __add__(self, other: "Moments") -> "Moments":
         count = self.count + other.count
@@ -53,11 +57,3 @@ def winsorized(samples: np.ndarray, known: Moments | None) -> np.ndarray:
     low = np.minimum(low, bottom - OUTLIER_RANGES * (top - bottom))
     high = np.maximum(high, top + OUTLIER_RANGES * (top - bottom))
     return np.where(low < high, np.clip(samples, low, high), samples)
-
-
-Statistics = dict[str, Moments]
-"""By name: `observation.N` for the Nth leaf, `advantage`, and those of `value_units`."""
-
-
-def merged(known: Statistics, new: Statistics) -> Statistics:
-    return known | {name: known[name] + moments if name in known else moments for name, moments in new.items()}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ray_a3c.envs.spaces import Leaf, categories, leaves
 from ray_a3c.errors import ConfigError
-from ray_a3c.models.moments import Moments, Statistics, winsorized
+from ray_a3c.models.moments import Moments, winsorized
 from ray_a3c.models.parts.cores import Core
 from ray_a3c.models.parts.distributions import ActionDistribution
 from ray_a3c.models.parts.encoders import MLP, PUBLISHED, AgentModulation, ImagesAndVectors, UserEncoder, dense
@@ -18,6 +18,7 @@ from ray_a3c.models.parts.images import image_layout
 from ray_a3c.models.parts.inputs import Pixels, Scaled, SharedRows, make_input
 from ray_a3c.models.parts.memory import require_memory
 from ray_a3c.models.spec import ModelSetting, NetworkSpec
+from ray_a3c.models.statistics import Statistics
 from ray_a3c.models.value_units import ValueUnits
 
 LEAST_WEIGHTS_PER_CATEGORY = 8
@@ -40,9 +41,9 @@ class Network(nn.Module):
         super().__init__()
         self.spaces = spec.spaces
         observed = leaves(spec.spaces.observation, "observation")
-        self._robust_statistics = spec.robust_statistics
+        self._architecture = architecture = spec.architecture
         model, width = spec.model, spec.model_kwargs.get("width")
-        is_image = [image_layout(leaf, spec.stacks_are_images) is not None for leaf in observed]
+        is_image = [image_layout(leaf, architecture.convolves_stacks) is not None for leaf in observed]
         self.convolves = isinstance(model, str) and model != "mlp" and any(is_image)
         if isinstance(model, str) and model in PUBLISHED and not self.convolves:
             raise ConfigError(f"model '{model}' needs an image, and the observation holds none.")
@@ -78,17 +79,18 @@ class Network(nn.Module):
         self.core = None if spec.recurrent == "none" else Core(spec.recurrent, size)
 
         # A critic that shares the actor's features needs an encoder only for a central state.
-        self._shares_features = not is_mlp or self.core is not None
-        self._critic_inputs = slice(len(observed) if self._shares_features else 0, None)
+        self.shares_features = not is_mlp or self.core is not None
+        self._critic_inputs = slice(len(observed) if self.shares_features else 0, None)
         self.critic_encoder: nn.Module | None = None
         critic_size = 0
-        if central or not self._shares_features:
+        if central or not self.shares_features:
             images = [False] * self.actor_inputs + [_is_image(leaf, model) for leaf in central]
             seen, images = examples[self._critic_inputs], images[self._critic_inputs]
             width = width if own is None else None
-            self.critic_encoder = (
-                ImagesAndVectors(seen, images, "auto", width) if any(images) else MLP(seen, width, spec.critic_norm)
-            )
+            if any(images):
+                self.critic_encoder = ImagesAndVectors(seen, images, "auto", width)
+            else:
+                self.critic_encoder = MLP(seen, width, architecture.critic_layer_norm)
             critic_size, _ = _try_encoder(self.critic_encoder, seen)
 
         self.distribution = ActionDistribution(spec.spaces.action, spec.initial_std)
@@ -97,9 +99,11 @@ class Network(nn.Module):
             self.policy_head = dense(head_size, self.distribution.size, gain=0.01)
         else:
             _check_own_outputs(own_outputs, self.distribution.size, spec.recurrent)
-        self.value_head = dense(self._shares_features * head_size + critic_size, 1, gain=1.0)
-        self.spent_head = dense(self.value_head.in_features, 1, gain=0.0) if spec.centres_rewards else None
-        """It only serves to give values in the env's units: see `ValueUnits`."""
+        # Before the first reward, a random critic would make advantages out of nothing. Image networks keep a random
+        # head, as Pong has not been shown to learn as well without it.
+        self.value_head = dense(self.shares_features * head_size + critic_size, 1, gain=float(self.convolves))
+        self.elapsed_head = dense(self.value_head.in_features, 1, gain=0.0) if architecture.centres_rewards else None
+        """It predicts `elapsed` of `ValueUnits`, only so that `Policy.value` can give the env's units."""
 
     @staticmethod
     def build(spec: NetworkSpec) -> "Network":
@@ -130,16 +134,16 @@ class Network(nn.Module):
         return self.distribution.masked(self.policy_head(features) if outputs is None else outputs, masks), state
 
     def value(self, observations: list[Tensor], state: Tensor | None, units: ValueUnits | None = None) -> Tensor:
-        """In the units of training, or with `units` in the env's."""
+        """The values of raw observations, [B]: in the critic's normalised units, or with `units` in the env's."""
         if len(observations) < len(self._inputs):
             raise ConfigError("this policy has no value for an observation alone: its central critic needs the state.")
         inputs = self.prepare(observations)
-        features = self._critic_features(inputs, self._features(inputs, state)[0] if self._shares_features else None)
+        features = self._critic_features(inputs, self._features(inputs, state)[0] if self.shares_features else None)
         values = self.value_head(features)[:, 0]
         if units is None:
             return values
-        spent = self.spent_head(features)[:, 0] if self.spent_head and units.offset_return else 0.0
-        return units.scale * values + units.offset_return * (1 - spent)
+        elapsed = self.elapsed_head(features)[:, 0] if self.elapsed_head and units.offset_return else 0.0
+        return units.scale * values + units.offset_return * (1 - elapsed)
 
     def unroll(
         self, inputs: list[Tensor], state: Tensor | None, restarted: Tensor, bfloat16: bool = False
@@ -163,29 +167,29 @@ class Network(nn.Module):
         return self.policy_head(features) if outputs is None else outputs, self._critic_features(inputs, features)
 
     def set_statistics(self, statistics: Statistics) -> None:
-        for _, name, module in self._normalisers():
-            if name in statistics:
-                module.set_moments(statistics[name], self._robust_statistics)
+        for index, module in self._normalisers().items():
+            if index in statistics.observations:
+                module.set_moments(statistics.observations[index], self._architecture)
 
-    def wanted_statistics(self, known: Statistics) -> dict[str, int]:
-        """The statistics that need more observations, each with the index of its leaf."""
-        return {name: index for index, name, module in self._normalisers() if module.wants(known.get(name))}
+    def leaves_to_measure(self, known: Statistics) -> list[int]:
+        """The indexes of the leaves whose statistics need more observations."""
+        return [index for index, module in self._normalisers().items() if module.wants(known.observations.get(index))]
 
     def measure(self, observations: list[np.ndarray], valid: np.ndarray, known: Statistics) -> Statistics:
+        """The statistics of the `valid` observations, for the leaves that need more."""
         measured = {}
-        for name, index in self.wanted_statistics(known).items():
-            samples = self._samples(index, observations[index][valid])
-            if self._robust_statistics and not isinstance(self._inputs[index], Pixels):
-                samples = winsorized(samples, known.get(name))
-            measured[name] = Moments.of(samples)
-        return measured
+        for index in self.leaves_to_measure(known):
+            module = self._inputs[index]
+            samples = observations[index][valid]
+            if isinstance(module, SharedRows):
+                samples = samples.reshape(-1, *module.row_shape)
+            if not isinstance(module, Pixels):
+                samples = winsorized(samples, known.observations.get(index))
+            measured[index] = Moments.of(samples)
+        return Statistics(observations=measured)
 
-    def _normalisers(self) -> list[tuple[int, str, Scaled]]:
-        return [
-            (index, f"observation.{index}", module)
-            for index, module in enumerate(self._inputs)
-            if isinstance(module, Scaled) and module.normalise
-        ]
+    def _normalisers(self) -> dict[int, Scaled]:
+        return {index: each for index, each in enumerate(self._inputs) if isinstance(each, Scaled) and each.normalise}
 
     def _encode(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor | None]:
         features, outputs = _with_outputs(self.encoder.forward(inputs[: self._encoder_inputs]))
@@ -194,7 +198,7 @@ class Network(nn.Module):
     def _critic_features(self, inputs: list[Tensor], features: Tensor | None) -> Tensor:
         if self.critic_encoder is not None:
             own = self.critic_encoder(inputs[self._critic_inputs])
-            features = torch.cat([features, own], dim=1) if self._shares_features and features is not None else own
+            features = torch.cat([features, own], dim=1) if self.shares_features and features is not None else own
         assert features is not None
         return features
 
@@ -204,10 +208,6 @@ class Network(nn.Module):
             return features, outputs, None
         core_outputs, state = self.core.step(features, state)
         return torch.cat([features, core_outputs], dim=1), outputs, state
-
-    def _samples(self, index: int, observations: np.ndarray) -> np.ndarray:
-        module = self._inputs[index]
-        return observations.reshape(-1, *module.row_shape) if isinstance(module, SharedRows) else observations
 
 
 def _is_image(leaf: Leaf, model: ModelSetting) -> bool:

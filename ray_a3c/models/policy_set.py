@@ -1,12 +1,15 @@
-"""The policies of a multi-agent run as one module, so that they are one flat buffer and one checkpoint."""
+"""A run's model: one network, or those of several policies as one module, with one flat buffer and one checkpoint."""
 
 from dataclasses import replace
 
+import numpy as np
+import torch
 from torch import nn
 
-from ray_a3c.models.moments import Statistics
+from ray_a3c.errors import ConfigError
 from ray_a3c.models.network import Network
 from ray_a3c.models.spec import NetworkSpec
+from ray_a3c.models.statistics import Statistics
 
 
 class PolicySet(nn.Module):
@@ -24,10 +27,6 @@ class PolicySet(nn.Module):
         self.policies = nn.ModuleList(self.networks)
         self.convolves = any(network.convolves for network in self.networks)
 
-    def set_statistics(self, statistics: Statistics) -> None:
-        for index, network in enumerate(self.networks):
-            network.set_statistics(statistics_of(index, statistics))
-
 
 Model = Network | PolicySet
 
@@ -40,11 +39,15 @@ def networks_of(model: Model) -> list[Network]:
     return model.networks if isinstance(model, PolicySet) else [model]
 
 
-def statistics_of(policy: int, statistics: Statistics) -> Statistics:
-    """One policy's part of the run's statistics, under the names that a single network uses."""
-    prefix = f"policies.{policy}/"
-    return {name.removeprefix(prefix): moments for name, moments in statistics.items() if name.startswith(prefix)}
+def set_statistics(model: Model, statistics: tuple[Statistics, ...]) -> None:
+    for network, own in zip(networks_of(model), statistics, strict=False):
+        network.set_statistics(own)
 
 
-def as_statistics_of(policy: int, statistics: Statistics) -> Statistics:
-    return {f"policies.{policy}/{name}": moments for name, moments in statistics.items()}
+def load_weights(model: Model, weights: dict[str, np.ndarray]) -> None:
+    own = model.state_dict()
+    for name in sorted(own.keys() | weights.keys()):
+        saved, built = (tuple(side[name].shape) if name in side else "absent" for side in (weights, own))
+        if saved != built:
+            raise ConfigError(f"the saved weights do not fit this network: {name} was {saved}, and is {built}.")
+    model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})

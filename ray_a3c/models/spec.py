@@ -1,17 +1,32 @@
 """All that is needed to build a network, in a form that needs no torch to make, send or save."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ray_a3c.config import Config
 from ray_a3c.config.import_paths import NO_PATH, load_callable
-from ray_a3c.envs.spaces import Spaces, leaves
+from ray_a3c.envs.spaces import Spaces
 from ray_a3c.errors import ConfigError, did_you_mean
-from ray_a3c.models.parts.images import image_layout
 
 BUILT_IN = ("auto", "mlp", "nature", "paper")
 ModelSetting = str | Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The choices in a network that no setting makes. A checkpoint states them, and a stored network keeps its own."""
+
+    centres_rewards: bool
+    """Whether it has the head that `Policy.value` needs once a constant is subtracted from the rewards."""
+    convolves_stacks: bool = True
+    """Whether a built-in encoder takes stacked colour frames as an image, and not as a vector."""
+    critic_layer_norm: bool = True
+    """Whether a critic's own MLP has LayerNorm and ReLU, which unlike tanh do not saturate as the returns grow."""
+    epsilon: float = 1e-30
+    """What a normaliser adds to the variance. It is tiny, so that observations may have any scale."""
+    relative_epsilon: float = 1e-6
+    """A normaliser also adds the square of this times the mean, as float32's rounding varies even a constant."""
 
 
 @dataclass(frozen=True)
@@ -24,22 +39,13 @@ class NetworkSpec:
     initial_std: float
     normalize_observations: bool
     seed: int
-    robust_statistics: bool = False
-    """Whether normalisers leave out outliers, and work at any scale. Those of `recipe: 1` do neither."""
-    stacks_are_images: bool = True
-    """Whether a built-in encoder convolves stacked colour frames. Older checkpoints have an MLP for them."""
+    architecture: Architecture
     sharing_agents: int = 1
     """If several agents share the network, it is told which one it plays."""
-    centres_rewards: bool = False
-    """Whether a large constant may be taken from the rewards, which needs one more head."""
-    critic_norm: bool = False
-    """Whether the critic's own MLP has LayerNorm and ReLU, which do not saturate as its targets grow."""
 
     @staticmethod
-    def of(config: Config, spaces: Spaces, saved_names: Iterable[str] | None = None) -> "NetworkSpec":
-        """`saved_names` are those of the arrays of a checkpoint that the network has to fit."""
-        is_new = saved_names is None
-        names = {name.removeprefix("weights/") for name in saved_names or ()}
+    def of(config: Config, spaces: Spaces, stored: Architecture | None = None) -> "NetworkSpec":
+        """`stored` is the architecture of a checkpoint that the network has to fit."""
         return NetworkSpec(
             spaces,
             resolve_model(config),
@@ -48,17 +54,8 @@ class NetworkSpec:
             config.initial_std,
             config.normalize_observations,
             config.seed,
-            config.recipe > 1,
-            is_new or _convolves_stacks(spaces, names),
-            centres_rewards=config.recipe > 1 and spaces.agents is None if is_new else "spent_head.bias" in names,
-            critic_norm=config.recipe > 2 if is_new else any("critic_encoder.activations." in name for name in names),
+            stored or Architecture(centres_rewards=config.normalize_rewards and spaces.agents is None),
         )
-
-
-def _convolves_stacks(spaces: Spaces, saved_names: Iterable[str]) -> bool:
-    """It does if it has more image encoders than the observation has plain images."""
-    images = sum(image_layout(leaf) is not None for leaf in leaves(spaces.observation, "observation"))
-    return any(name.startswith(f"encoder.images.{images}.") for name in saved_names)
 
 
 def is_built_in(model: ModelSetting) -> bool:

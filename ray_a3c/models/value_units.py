@@ -1,18 +1,12 @@
-"""The critic trains on rewards that are scaled, and at times centred. These are the units of its values."""
+"""The scale and offset by which rewards are normalised, and with which values are turned back into the env's units."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from ray_a3c.models.moments import Moments, Statistics
-
-# The names of the statistics that decide the units.
-RETURN = "return"
-CENTRED_RETURN = "centred_return"
-FIRST_REWARDS = "first_rewards"
-LENGTH = "length"
-TERMINATED = "terminated"
+from ray_a3c.models.moments import Moments
+from ray_a3c.models.statistics import Statistics
 
 LARGE_OFFSET = 10.0
 """Rewards whose mean is this many times their standard deviation are centred."""
@@ -20,9 +14,10 @@ LARGE_OFFSET = 10.0
 
 @dataclass(frozen=True)
 class ValueUnits:
-    """In the env's units, a value is `scale * value + offset_return * (1 - spent)`.
+    """In the env's units, a value is `scale * value + offset_return * (1 - elapsed)`.
 
-    `spent` is the share of `offset_return` that the episode's remaining steps no longer pay.
+    `offset_return` is the discounted return of the reward offset over a whole episode. `elapsed` is the share of
+    that which the episode's remaining steps no longer pay.
     """
 
     scale: float = 1.0
@@ -32,8 +27,8 @@ class ValueUnits:
     def of(statistics: Statistics, gamma: float) -> "ValueUnits":
         if offset := reward_offset(statistics):
             steps = discounted_steps(horizon(statistics, gamma), gamma)
-            return ValueUnits(reward_scale(statistics.get(CENTRED_RETURN)), offset * float(steps))
-        return ValueUnits(reward_scale(statistics.get(RETURN)))
+            return ValueUnits(reward_scale(statistics.centred_returns), offset * float(steps))
+        return ValueUnits(reward_scale(statistics.returns))
 
 
 def reward_scale(returns: Moments | None) -> float:
@@ -44,18 +39,19 @@ def reward_scale(returns: Moments | None) -> float:
 
 
 def reward_offset(statistics: Statistics) -> float:
-    """What is taken from every reward. A constant changes no policy's rank only while all episodes have one length."""
-    rewards, lengths = statistics.get(FIRST_REWARDS), statistics.get(LENGTH)
+    """The constant to subtract from every reward. It is 0 once episode lengths vary, as it would change the task."""
+    rewards = statistics.first_rewards
+    lengths = statistics.episode_lengths
     if rewards is None or not rewards.varies or (lengths and lengths.varies):
         return 0.0
     return float(rewards.mean) if rewards.mean**2 > LARGE_OFFSET**2 * rewards.variance else 0.0
 
 
 def horizon(statistics: Statistics, gamma: float) -> float:
-    """The steps that the value of a first observation covers, in episodes of one length. It looks past a time limit."""
-    if TERMINATED not in statistics and gamma < 1:
+    """The number of steps that the value of an episode's first observation covers. Values look past a time limit."""
+    if not statistics.termination_seen and gamma < 1:
         return math.inf
-    return float(statistics[LENGTH].mean) if LENGTH in statistics else 0.0
+    return float(statistics.episode_lengths.mean) if statistics.episode_lengths else 0.0
 
 
 def discounted_steps(steps: np.ndarray | float, gamma: float) -> np.ndarray | float:

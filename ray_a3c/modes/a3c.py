@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from ray_a3c.algorithm import recipe
 from ray_a3c.messages import Push, Reply, WorkerId
 from ray_a3c.modes.base import Mode, Replies, WorkerLoop
 
@@ -27,10 +26,10 @@ class A3C(Mode):
         learner = self.learner
         if gradient := learner.admit(push):
             learner.accumulate(gradient)
-        if learner.pending >= learner.gradients_per_update:
+        if learner.pending >= (learner.config.gradients_per_update or 1):
             learner.update()
             return self.reply_to(push.workers | self._release())
-        if gradient and not gradient.infos[0].last_epoch and learner.config.recipe > 1 and recipe.WAIT_FOR_UPDATE:
+        if gradient and not gradient.last_epoch:
             # At the same weights the next epoch would repeat this gradient, so it waits for the update.
             self._waiting |= push.workers
             return self.reply_to(self._release()) if learner.workers <= self._waiting else {}

@@ -25,7 +25,7 @@ class RoundBasedMode(Mode):
         """Learn from one push of every participant."""
 
     def on_join(self, worker: WorkerId) -> Replies:
-        """A late worker waits until the others begin a rollout, or its epochs would never be in step with theirs."""
+        """Let a worker in. A late one waits until the others begin a rollout, so that their epochs stay in step."""
         self.participants = self.participants or set(self.learner.workers)
         if worker in self.participants or self.learner.stop_reason:
             return self.reply_to([worker])
@@ -47,7 +47,7 @@ class RoundBasedMode(Mode):
         pushes, self.pushes = self.pushes, []
         waiting, self._arrived = self._arrived, set()
         self.on_round(sorted(pushes, key=lambda push: min(push.workers)))  # a float sum depends on its order
-        between_rollouts = all(push.infos[0].last_epoch for push in pushes if isinstance(push, Gradient))
+        between_rollouts = all(push.last_epoch for push in pushes if isinstance(push, Gradient))
         if between_rollouts or self.learner.stop_reason or not self.participants:
             self.participants |= self._joining & self.learner.workers
             waiting |= self._joining

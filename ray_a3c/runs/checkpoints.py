@@ -1,4 +1,4 @@
-"""Checkpoint files: safetensors, with a JSON record in the header. docs/run-folder.md has the format."""
+"""A run's checkpoint files: safetensors, with a JSON record and a checksum in the header."""
 
 import json
 import logging
@@ -12,12 +12,12 @@ import safetensors
 import safetensors.numpy
 
 from ray_a3c.errors import ConfigError, TrainingError
-from ray_a3c.messages import Checkpoint
+from ray_a3c.runs import migrate
+from ray_a3c.runs.checkpoint_format import VERSION, Checkpoint, PolicyFile, decode, encode
 from ray_a3c.runs.files import PARTIAL, unused_path, write_atomically
 from ray_a3c.runs.folder import CONFIG, SUMMARY, RunDir, holds_run, run_path
 from ray_a3c.runs.tables import PROGRESS
 
-FORMAT_VERSION = 1
 KEPT = 3
 _STEP_NAME = r"step-[0-9]{12}\.safetensors"
 logger = logging.getLogger("ray_a3c")
@@ -36,14 +36,14 @@ class Checkpoints:
         return self.folder / f"step-{env_steps:012d}.safetensors"
 
     def paths(self) -> list[Path]:
-        """Oldest first. Files that the user named are not among them."""
+        """The run's own checkpoints, oldest first."""
         return self._named(_STEP_NAME)
 
-    def save(self, state: Checkpoint, best: Checkpoint | None) -> None:
+    def save(self, checkpoint: Checkpoint, best: PolicyFile | None) -> None:
         self.folder.mkdir(exist_ok=True)
         if best is not None:
             _write(self.best_path, best)
-        _write(self.path(state.record["env_steps"]), state)
+        _write(self.path(checkpoint.policy.env_steps), checkpoint)
         for old in self.paths()[:-KEPT]:
             old.unlink()
 
@@ -53,6 +53,8 @@ class Checkpoints:
         for path in reversed(self.paths()):
             try:
                 state = read_checkpoint(path)
+                if not isinstance(state, Checkpoint):
+                    raise DamagedCheckpoint(f"{path} holds a policy alone.")
             except DamagedCheckpoint as error:
                 damage.append(str(error))
             else:
@@ -68,11 +70,10 @@ class Checkpoints:
             )
         return None
 
-    def last_or_best(self) -> Checkpoint:
-        """For a reader that any of the run's policies will serve."""
+    def last_or_best(self) -> PolicyFile:
         return self.load("last" if self.paths() else "best")
 
-    def load(self, which: str) -> Checkpoint:
+    def load(self, which: str) -> PolicyFile:
         if which not in ("last", "best"):
             raise ConfigError(f"checkpoint should be 'last' or 'best', not {which!r}.")
         # Until an episode ends there is no best.
@@ -82,7 +83,7 @@ class Checkpoints:
         return state
 
     def set_aside_after(self, env_steps: int) -> None:
-        """Newer files than the one in use are damaged. They must not count among the few that are kept."""
+        """Rename the damaged files that are newer than the one in use, so that they do not count among those kept."""
         for path in self.paths():
             if path > self.path(env_steps):
                 path.rename(unused_path(path.with_suffix(".damaged")))
@@ -90,7 +91,7 @@ class Checkpoints:
             partial.unlink()
 
     def _named(self, pattern: str) -> list[Path]:
-        """Unlike `glob`, this does not take a folder that cannot be read for an empty one."""
+        """The files whose names match. Unlike `glob`, this raises if the folder cannot be read."""
         try:
             return sorted(path for path in self.folder.iterdir() if re.fullmatch(pattern, path.name))
         except FileNotFoundError:
@@ -99,7 +100,7 @@ class Checkpoints:
             raise ConfigError(f"cannot read {self.folder}: {error.strerror}.") from None
 
     def _has_trained(self) -> bool:
-        """Each of these files gets its first bytes only after the first checkpoint."""
+        """Whether a file has bytes that it gets only after the first checkpoint."""
         paths = (self.best_path, self.folder.parent / SUMMARY, self.folder.parent / PROGRESS)
         return any(path.exists() and path.stat().st_size for path in paths)
 
@@ -113,61 +114,51 @@ class Checkpoints:
         )
 
 
-def policy_of(checkpoint: Checkpoint) -> Checkpoint:
-    """What `best.safetensors` keeps of a whole checkpoint."""
-    arrays = {name: array for name, array in checkpoint.arrays.items() if name.startswith(("weights/", "statistics/"))}
-    return Checkpoint(arrays, {key: checkpoint.record[key] for key in ("env_steps", "return_mean", "masked")})
-
-
-def trained_as_atari(run_dir: Path) -> bool:
-    """Version 0.1.0 gave Atari's preprocessing to every id of ALE's, and its records have no word on that."""
-    checkpoints = Checkpoints(run_dir)
-    has_one = checkpoints.paths() or checkpoints.best_path.exists()
-    return bool(has_one) and checkpoints.last_or_best().record.get("atari", True)
-
-
-def read_warm_start(source: RunDir) -> Checkpoint:
-    """The arrays of one checkpoint file, or of a run's last checkpoint, or else of its best."""
+def read_warm_start(source: RunDir) -> PolicyFile:
+    """Read one checkpoint file, or a run's last checkpoint, or else its best."""
     path = run_path(source)
     if path.is_file():
-        return Checkpoint(read_checkpoint(path).arrays, {})
+        return read_checkpoint(path)
     if not holds_run(path):
         raise ConfigError(f"warm_start: {source} is not a run folder or a checkpoint file.")
     checkpoints = Checkpoints(path)
-    arrays = checkpoints.last_or_best().arrays
+    file = checkpoints.last_or_best()
     if not checkpoints.paths():
         logger.warning("%s has no last checkpoint, so this run starts from its best", source)
-    return Checkpoint(arrays, {})
+    return file
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> PolicyFile:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata()
-            if int(header["format_version"]) > FORMAT_VERSION:
+            if (version := int(header["format_version"])) > VERSION:
                 raise ConfigError(
-                    f"{path} has format version {header['format_version']}, and this ray_a3c reads up to "
-                    f"{FORMAT_VERSION}. Upgrade ray_a3c."
+                    f"{path} has format version {version}, and this ray_a3c reads up to {VERSION}. Upgrade ray_a3c."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["crc32"] != _checksum(arrays, header["record"]):
             raise ValueError("its checksum is wrong")
-        return Checkpoint(arrays, json.loads(header["record"]))
+        record = json.loads(header["record"])
     except ConfigError:
         raise
     except OSError as error:  # the file may be whole, so an older one must not take its place
         raise ConfigError(f"cannot read {path}: {error.strerror or error}. Try again once it can be read.") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpoint(f"{path} is damaged ({error}).") from None
+    if version == 1:
+        arrays, record = migrate.checkpoint(path, arrays, record)
+    return decode(arrays, record)
 
 
-def _write(path: Path, state: Checkpoint) -> None:
-    arrays = {name: np.require(array, requirements="C") for name, array in state.arrays.items()}
+def _write(path: Path, file: PolicyFile) -> None:
+    arrays, fields = encode(file)
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise TrainingError(f"{name} is no longer finite, so no checkpoint was written. Try a lower lr.")
-    record = json.dumps(state.record)
-    header = {"format_version": str(FORMAT_VERSION), "record": record, "crc32": _checksum(arrays, record)}
+    record = json.dumps(fields)
+    header = {"format_version": str(VERSION), "record": record, "crc32": _checksum(arrays, record)}
     write_atomically(path, safetensors.numpy.save(arrays, header))
 
 

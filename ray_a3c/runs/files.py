@@ -1,8 +1,10 @@
-"""Writing a file so that a crash or a full disk leaves either the old one or the new."""
+"""Writing files, so that a crash or a full disk leaves either the old one or the new."""
 
 import itertools
+import json
 import os
 from pathlib import Path
+from typing import Any
 
 from ray_a3c.errors import ConfigError
 
@@ -24,6 +26,11 @@ def write_atomically(path: Path, data: bytes) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def strict_json(value: Any, indent: int | None = None) -> str:
+    """Write JSON that any reader takes: infinity and NaN become null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=indent)
 
 
 def unused_path(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Claiming a run folder, and the settings that it holds."""
+"""Naming, recognising and locking a run folder."""
 
 import contextlib
 import fcntl
@@ -6,19 +6,15 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import Any
 
 from ray_a3c.config import Config
-from ray_a3c.config.files import config_text, read_settings
 from ray_a3c.config.import_paths import import_path
 from ray_a3c.errors import ConfigError
-from ray_a3c.runs.files import PARTIAL, write_atomically
+from ray_a3c.runs.files import PARTIAL
 
 CONFIG = "config.yaml"
 SUMMARY = "summary.json"
 LOCK = ".lock"
-_SIZE_SCALE = 16
-"""Version 0.1.0 saved arguments of any size, and its folders must open."""
 RunDir = str | os.PathLike[str]
 
 
@@ -28,13 +24,6 @@ def run_path(run_dir: RunDir) -> Path:
 
 def holds_run(path: Path) -> bool:
     return os.path.isfile(path / CONFIG) and any(os.path.exists(path / name) for name in (LOCK, "checkpoints"))
-
-
-def saved_settings(run_dir: RunDir) -> dict[str, Any]:
-    """A setting that is newer than the folder has its default, which is how that run behaved, and not a preset's."""
-    if not holds_run(run_path(run_dir)):
-        raise ConfigError(f"{run_dir} is not a run folder, which holds {CONFIG} and checkpoints/.")
-    return dict(Config(**read_settings(run_path(run_dir) / CONFIG, _SIZE_SCALE)))
 
 
 def new_run_path(config: Config) -> Path:
@@ -49,7 +38,7 @@ def require_unused(path: Path) -> None:
 
 
 def require_empty(path: Path, setting: str) -> None:
-    """What a run that was killed before it began has left does not count."""
+    """Refuse a folder that holds anything but the leftovers of a run that was killed before it began."""
     if os.path.lexists(path) and not (os.path.isdir(path) and set(os.listdir(path)) <= {LOCK, CONFIG + PARTIAL}):
         raise ConfigError(f"{path} exists and is not an empty folder. Choose another {setting}.")
 
@@ -73,11 +62,6 @@ class RunFolder:
             raise ConfigError(f"{path} is locked: another run is using it.") from None
         except OSError:
             pass  # some cluster file systems have no locks
-
-    def write_config(self, config: Config) -> str:
-        text = config_text(config)
-        write_atomically(self.path / CONFIG, text.encode())
-        return text
 
     def release(self) -> None:
         """Unlock. If no run began here, leave no trace."""

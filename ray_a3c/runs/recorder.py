@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ray_a3c.config import Config
-from ray_a3c.envs.spaces import spaces_record
 from ray_a3c.errors import TrainingError
-from ray_a3c.messages import Checkpoint, LearnerStatus, Report, RunSpec
+from ray_a3c.learner.status import LearnerState, LearnerStatus
+from ray_a3c.messages import Report, RunSpec
+from ray_a3c.models.saved_policy import PolicyState
+from ray_a3c.runs.checkpoint_format import Checkpoint, Description, PolicyFile, SavedEvaluation, SavedSteering
 from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.events import Events
 from ray_a3c.runs.faults import FaultLog
-from ray_a3c.runs.files import write_atomically
-from ray_a3c.runs.folder import SUMMARY, RunFolder
+from ray_a3c.runs.files import strict_json, write_atomically
+from ray_a3c.runs.folder import SUMMARY
+from ray_a3c.runs.settings import write_settings
 from ray_a3c.runs.tables import EPISODES, PROGRESS, Table, read_table
 
 Output = TypeVar("Output", Table, Events)
@@ -24,18 +27,13 @@ EPISODE_COLUMNS = ("env_steps", "seconds", "worker", "return", "length")
 
 
 class Recorder:
-    def __init__(self, spec: RunSpec, folder: RunFolder, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, spec: RunSpec, checkpoint: Checkpoint | None) -> None:
         """Open the folder's files as they were when `checkpoint` was saved."""
-        self._folder = folder
         self._run_dir = run_dir = spec.run_dir
         self._checkpoints = Checkpoints(run_dir)
         self.faults = FaultLog(run_dir)
         self.summary: dict[str, Any] = {}
-        self._about: dict[str, Any] = {
-            **spaces_record(spec.network.spaces),
-            "frames_per_step": spec.source.frames_per_step,
-            "atari": spec.source.is_atari,
-        }
+        self._description = Description(spec.network.spaces, spec.network.architecture, spec.source.frames_per_step, "")
         self._versions = _versions()
         self._outputs = contextlib.ExitStack()
         # A new folder is a run's only once it has its settings. A resume that a table refuses must change nothing.
@@ -47,13 +45,14 @@ class Recorder:
 
     def write_config(self, config: Config) -> None:
         with writing(self._run_dir):
-            self._about["settings"] = self._folder.write_config(config)
+            self._description = self._description._replace(settings=write_settings(self._run_dir, config))
 
     def roll_back(self, checkpoint: Checkpoint | None) -> None:
         self.close()
-        run_dir, rows = self._run_dir, checkpoint.record["rows"] if checkpoint else {PROGRESS: 0, EPISODES: 0}
+        run_dir = self._run_dir
+        rows = checkpoint.rows if checkpoint else {PROGRESS: 0, EPISODES: 0}
         with writing(run_dir):
-            self._checkpoints.set_aside_after(checkpoint.record["env_steps"] if checkpoint else 0)
+            self._checkpoints.set_aside_after(checkpoint.policy.env_steps if checkpoint else 0)
             self._progress = self._opened(Table(run_dir / PROGRESS, rows[PROGRESS]))
             self._episodes = self._opened(Table(run_dir / EPISODES, rows[EPISODES], EPISODE_COLUMNS))
             self._events = self._opened(Events(run_dir, read_table(run_dir / PROGRESS)))
@@ -68,8 +67,18 @@ class Recorder:
             for report in status.reports:
                 self._progress.append_named(report)
                 self._events.add(report)
-            if status.checkpoint is not None:
-                self._save(status.checkpoint, status.best)
+
+    def save(
+        self, learner: LearnerState, best: PolicyState | None, steering: SavedSteering, held_out: SavedEvaluation | None
+    ) -> None:
+        """Write a checkpoint and the summary, which must agree with all that has been recorded."""
+        rows = {PROGRESS: self._progress.rows, EPISODES: self._episodes.rows}
+        checkpoint = Checkpoint(self._description, learner.policy, learner, rows, steering, held_out)
+        with writing(self._run_dir):
+            self._progress.sync()
+            self._episodes.sync()
+            self._checkpoints.save(checkpoint, PolicyFile(self._description, best) if best else None)
+            self._write_summary(self._summary_of(learner))
 
     def amend(self, reports: list[int], cells: Report) -> None:
         """Add to the reports of these env steps, which follow each other and are written already."""
@@ -79,9 +88,8 @@ class Recorder:
                 self._events.add({"env_steps": env_steps, **cells})
 
     def conclude(self, stop_reason: str, error: str | None = None) -> None:
-        self.summary |= {"stop_reason": stop_reason, "error": error}
         with writing(self._run_dir):
-            self._write_summary()
+            self._write_summary(self.summary | {"stop_reason": stop_reason, "error": error})
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -91,31 +99,28 @@ class Recorder:
         self._outputs.callback(output.close)
         return output
 
-    def _save(self, checkpoint: Checkpoint, best: Checkpoint | None) -> None:
-        self._progress.sync()
-        self._episodes.sync()
-        checkpoint.record |= self._about | {"rows": {PROGRESS: self._progress.rows, EPISODES: self._episodes.rows}}
-        if best is not None:
-            best.record |= self._about
-        self._checkpoints.save(checkpoint, best)
-        state = checkpoint.record["books"]
-        self.summary = {
-            **{key: state[key] for key in ("env_steps", "episodes", "return_mean", "seconds")},
-            **({"elo": pool["rating"]} if (pool := checkpoint.record.get("pool")) and pool["decided"] else {}),
-            "frames": state["env_steps"] * checkpoint.record["frames_per_step"],
-            "updates": state["version"],
+    def _summary_of(self, learner: LearnerState) -> dict[str, Any]:
+        training = learner.training
+        return {
+            "env_steps": training.env_steps,
+            "episodes": training.episodes,
+            "return_mean": training.return_mean,
+            "seconds": training.clock.seconds,
+            **({} if learner.pool.elo is None else {"elo": learner.pool.elo}),
+            "frames": training.env_steps * self._description.frames_per_step,
+            "updates": training.version,
             "stop_reason": None,
             "error": None,
-            **{key: state[key] for key in ("worker_restarts", "env_restarts", "learner_restarts")},
-            "ledger": state["ledger"]["counts"],
-            "device": checkpoint.record["device"],
+            **{key: getattr(training, key) for key in ("worker_restarts", "env_restarts", "learner_restarts")},
+            "ledger": learner.ledger.counts(),
+            "device": learner.device,
             "versions": self._versions,
         }
-        self._write_summary()
 
-    def _write_summary(self) -> None:
-        self.summary = json.loads(json.dumps(self.summary), parse_constant=lambda _: None)  # JSON has no infinity
-        write_atomically(self._run_dir / SUMMARY, (json.dumps(self.summary, indent=2) + "\n").encode())
+    def _write_summary(self, summary: dict[str, Any]) -> None:
+        text = strict_json(summary, indent=2)
+        self.summary = json.loads(text)
+        write_atomically(self._run_dir / SUMMARY, f"{text}\n".encode())
 
 
 class WriteError(TrainingError):

@@ -1,5 +1,6 @@
 """Playing a snapshot of a run's policy on its held-out env."""
 
+import math
 import time
 import traceback
 from collections.abc import Callable
@@ -13,9 +14,10 @@ from ray_a3c.envs.isolation import Isolation, global_generators
 from ray_a3c.envs.spaces import space_change
 from ray_a3c.errors import ConfigError
 from ray_a3c.inference.episodes import MAX_STEPS
-from ray_a3c.inference.evaluation import env_spaces, play
+from ray_a3c.inference.evaluation import env_spaces, player_class
 from ray_a3c.inference.results import Evaluation
-from ray_a3c.messages import Report, RunSpec, Snapshot
+from ray_a3c.learner.status import Snapshot
+from ray_a3c.messages import Report, RunSpec
 from ray_a3c.models.saved_policy import AnyPolicy, SavedPolicy
 
 T = TypeVar("T")
@@ -60,7 +62,6 @@ def play_snapshot(spec: RunSpec, snapshot: Snapshot, timer: EnvCallTimer, interr
     seed = config.seed + SEED_OFFSET
     watch = _Watch(timer, interrupted, snapshot.report["length_mean"], config.env_timeout)
     policy = SavedPolicy(spec.network, snapshot.policy)
-    options = {"seed": seed, "max_steps": 2**62, "isolation": watch, "on_step": watch.on_step}
     try:
         policy.restore(spaces.agents.names[0] if spaces.agents else None)  # before any time limit for calls applies
         with global_generators(seed):
@@ -68,7 +69,9 @@ def play_snapshot(spec: RunSpec, snapshot: Snapshot, timer: EnvCallTimer, interr
             try:
                 if change := space_change(spaces, env_spaces(env, config.policies), False):
                     return f"{change} in training. See eval_env_kwargs."
-                result = play(policy, _opponent(spec, snapshot.report), env, spaces, config.eval_episodes, **options)
+                opponent = _opponent(spec, snapshot.report)
+                player = player_class(spaces)(env, spaces, policy, opponent, watch, math.inf, on_step=watch.on_step)
+                result = player.evaluate(config.eval_episodes, seed)
             finally:
                 watch.run(env.close)
     except ConfigError as error:
@@ -81,7 +84,7 @@ def play_snapshot(spec: RunSpec, snapshot: Snapshot, timer: EnvCallTimer, interr
 
 
 def _opponent(spec: RunSpec, report: Report) -> AnyPolicy | None:
-    """A policy that plays a zero-sum game against itself scores 0, however good it is."""
+    """The run's opponent, or in zero-sum self-play a random one, as a policy always scores 0 against itself."""
     agents = spec.network.spaces.agents
     is_zero_sum = report.get("elo") is not None or (agents is not None and agents.is_duel and not report["return_mean"])
     return "random" if spec.opponent is None and is_zero_sum else spec.opponent
@@ -99,7 +102,7 @@ def _columns(result: Evaluation, env_steps: int) -> Report:
 
 
 class _Watch(Isolation):
-    """It times each call, and gives up on an episode that is far longer than training's, and long in itself."""
+    """Times each call to the env, and gives up on an episode that seems endless."""
 
     def __init__(
         self, timer: EnvCallTimer, interrupted: Callable[[], bool], length: float | None, seconds: float

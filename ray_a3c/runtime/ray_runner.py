@@ -4,7 +4,6 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +13,8 @@ from ray.actor import ActorProxy
 from ray_a3c.config import Config
 from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.errors import LearnerLost, RayDied, TrainingError
-from ray_a3c.messages import Checkpoint, EnvCall, LearnerStatus, Probe, RunSpec, WorkerId
+from ray_a3c.learner.status import LearnerState, LearnerStatus
+from ray_a3c.messages import Probe, RunSpec, WorkerId
 from ray_a3c.modes import MODES
 from ray_a3c.runtime.actors import lifecycle
 from ray_a3c.runtime.actors.aggregators import Aggregators
@@ -27,7 +27,7 @@ from ray_a3c.runtime.actors.worker_pool import Phase, WorkerHandle, WorkerPool
 from ray_a3c.runtime.cluster.capacity import with_workers
 from ray_a3c.runtime.cluster.placement import Cluster
 from ray_a3c.runtime.cluster.processes import on_node
-from ray_a3c.runtime.runner import POLL_SECONDS
+from ray_a3c.runtime.runner import POLL_SECONDS, Action, Start
 
 T = TypeVar("T")
 FIRST_WORKERS = 4
@@ -64,13 +64,13 @@ class RayRunner:
         useful = self._first_worker_does(lambda actor, beats: actor.useful_workers.remote(beats, spec))
         return min(max(useful, len(self.pool.handles)), most)
 
-    def start(self, spec: RunSpec, checkpoint: Checkpoint | None) -> None:
+    def start(self, spec: RunSpec, start: Start) -> None:
         self._spec = spec
         self.pool.config = spec.config
         self._unread = None
         self._aggregators.close()
         if (loss := self.learner.loss) is not None:
-            steps = checkpoint.record.get("env_steps", 0) if checkpoint else 0
+            steps = start.policy.env_steps if isinstance(start, LearnerState) else 0
             self.pool.faults.append(f"restoring the learner from step {steps}: {loss}")
             self.learner = LearnerHandle(spec.config, self._cluster, self.pool.paths)
             self._release_workers()
@@ -79,8 +79,8 @@ class RayRunner:
         # A run that is under way does not wait for workers that it has lost.
         self.pool.wait_for(1 if loss else spec.config.min_workers or len(self.pool.handles))
         self._aggregators = Aggregators(self.learner.actor, self._mode.in_rounds)
-        clones = checkpoint is None and spec.config.demonstrations is not None  # which takes as long as it takes
-        self.learner.get(self.learner.actor.start.remote(spec, checkpoint), math.inf if clones else START_SECONDS)
+        clones = start is None and spec.config.demonstrations is not None  # which takes as long as it takes
+        self.learner.get(self.learner.actor.start.remote(spec, start), math.inf if clones else START_SECONDS)
 
     def poll(self, max_reports: int, wait: bool) -> LearnerStatus:
         if time.monotonic() > self._next_check:  # first, so that no error comes between a status and its record
@@ -95,7 +95,7 @@ class RayRunner:
         return self._status(self.learner.actor.poll.remote(max_reports, wait))
 
     def checkpoint(self, final: bool = False) -> LearnerStatus:
-        """Where workers hold the weights, a dead or hung one holds up the checkpoint until it is replaced."""
+        """Wait for the learner's state. Workers are supervised meanwhile, as in some modes they hold the weights."""
         call = self._unread = self._unread or self.learner.actor.checkpoint.remote(final)  # an error loses no status
         while self.learner.loss is None and not ray.wait([call], timeout=POLL_SECONDS)[0]:
             self.learner.get(self.learner.actor.ping.remote())
@@ -103,12 +103,8 @@ class RayRunner:
         self._unread = None
         return self._status(call)
 
-    def change(self, settings: dict[str, Any]) -> None:
-        self.learner.get(self.learner.actor.change.remote(settings))
-
-    def call_envs(self, calls: tuple[EnvCall, ...]) -> None:
-        self._spec = replace(self._spec, calls=calls)
-        self.learner.get(self.learner.actor.call_envs.remote(calls))
+    def tell(self, action: Action) -> None:
+        self.learner.get(self.learner.actor.tell.remote(action))
 
     def evaluator(self, spec: RunSpec) -> EvaluatorHandle:
         def beside_a_worker() -> dict[str, Any]:
@@ -179,7 +175,7 @@ class RayRunner:
                 handle.failures = 0
 
     def _release_workers(self) -> None:
-        """Workers notice a lost learner at their next push, close their envs, and wait for another task."""
+        """Free the workers of a lost learner. They notice at their next push, close their envs, and wait for a task."""
         orphans = self.pool.in_phase(Phase.BUSY)
         calls = [handle.call for handle in orphans]
         self.pool.cut_rollouts_short()

@@ -1,17 +1,22 @@
 """What the driver needs from whatever runs the workers and the learner."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ray_a3c.config import Config
 from ray_a3c.envs.sources.source import EnvSource
-from ray_a3c.messages import Checkpoint, EnvCall, LearnerStatus, Probe, RunSpec
+from ray_a3c.learner.status import LearnerState, LearnerStatus
+from ray_a3c.messages import Probe, RunSpec
+from ray_a3c.models.saved_policy import PolicyState
 
 if TYPE_CHECKING:
+    from ray_a3c.learner.learner import Learner
     from ray_a3c.runtime.evaluation import Evaluator
 
+Start = LearnerState | PolicyState | None
+"""A learner to continue, a policy to warm-start from, or nothing."""
+Action = Callable[["Learner"], object]
 POLL_SECONDS = 0.25
 
 
@@ -27,7 +32,7 @@ class Runner(Protocol):
     def useful_workers(self, spec: RunSpec) -> int:
         """For a run that does not name its workers: how many of those that fit would make it learn sooner."""
 
-    def start(self, spec: RunSpec, checkpoint: Checkpoint | None) -> None:
+    def start(self, spec: RunSpec, start: Start) -> None:
         """Build the learner. Training begins with the first `poll`."""
 
     def poll(self, max_reports: int, wait: bool) -> LearnerStatus:
@@ -37,13 +42,10 @@ class Runner(Protocol):
         """
 
     def checkpoint(self, final: bool = False) -> LearnerStatus:
-        """The status, with a checkpoint of the same instant. The `final` one follows `stop`."""
+        """The status, with the learner's state of the same instant. The `final` one follows `stop`."""
 
-    def change(self, settings: dict[str, Any]) -> None:
-        """Change settings in the learner, whose replies take them to every worker."""
-
-    def call_envs(self, calls: tuple[EnvCall, ...]) -> None:
-        """Replace the calls that every env is to have had. A later status has the answer to one that is on trial."""
+    def tell(self, action: Action) -> None:
+        """Call `action` with the learner, in its process. Its replies take any new commands to the workers."""
 
     def evaluator(self, spec: RunSpec) -> "Evaluator":
         """What plays held-out episodes on `spec.source`. The caller closes it."""
@@ -53,24 +55,3 @@ class Runner(Protocol):
 
     def close(self) -> None:
         """End every process, without waiting."""
-
-
-@contextlib.contextmanager
-def open_runner(config: Config, interrupted: Callable[[], bool]) -> Iterator[Runner]:
-    """The runner that `config` asks for. Ray and torch are imported only if it needs them."""
-    if config.workers == 0:
-        from ray_a3c.runtime.serial import SerialRunner
-
-        with contextlib.closing(SerialRunner(config, interrupted)) as serial:
-            yield serial
-        return
-
-    from ray_a3c.runtime.cluster.placement import Cluster
-    from ray_a3c.runtime.cluster.session import ray_session
-    from ray_a3c.runtime.ray_runner import RayRunner
-
-    with (
-        ray_session(config.address),
-        contextlib.closing(RayRunner(config, Cluster(config.mode, interrupted))) as runner,
-    ):
-        yield runner

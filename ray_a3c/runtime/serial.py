@@ -19,12 +19,13 @@ from ray_a3c.envs.isolation import global_generators
 from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.errors import TrainingError
 from ray_a3c.learner.learner import Learner
-from ray_a3c.messages import Checkpoint, EnvCall, Gradient, LearnerStatus, Probe, Push, Reply, RunSpec, WorkerId
+from ray_a3c.learner.status import LearnerStatus
+from ray_a3c.messages import Gradient, Probe, Push, Reply, RunSpec, WorkerId
 from ray_a3c.models.devices import pick_device
 from ray_a3c.modes import MODES
 from ray_a3c.modes.base import Replies, WorkerLoop
 from ray_a3c.runtime.evaluation import InlineEvaluator
-from ray_a3c.runtime.runner import POLL_SECONDS
+from ray_a3c.runtime.runner import POLL_SECONDS, Action, Start
 from ray_a3c.worker.worker import Worker, open_envs
 
 # In simulated time, a rollout takes 1 and a gradient takes this much more. Each turn varies by about a fifth.
@@ -53,11 +54,11 @@ class SerialRunner:
     def useful_workers(self, spec: RunSpec) -> int:
         return spec.config.workers or 0
 
-    def start(self, spec: RunSpec, checkpoint: Checkpoint | None) -> None:
+    def start(self, spec: RunSpec, start: Start) -> None:
         config = spec.config
         self._spec = spec
         device, warning = pick_device(config.device != "cpu", insists=config.device == "cuda")
-        self.learner = Learner(spec, checkpoint, device)
+        self.learner = Learner(spec, start, device)
         if warning:
             self.learner.reporter.warn(warning)
         # Ranks that take turns cannot meet in a collective, but their rounds are A2C's. Hogwild needs Linux.
@@ -72,39 +73,31 @@ class SerialRunner:
         """The simulated time."""
 
     def poll(self, max_reports: int, wait: bool) -> LearnerStatus:
-        learner, reporter = self.learner, self.learner.reporter
+        learner = self.learner
+        if not (self._workers or learner.stop_reason):
+            self._launch()
         if wait and not learner.stop_reason:
-            if not self._workers:
-                self._launch()
-            reporter.set_paused(False)
+            learner.reporter.set_paused(False)
             deadline = time.monotonic() + POLL_SECONDS
-            while not (learner.stop_reason or reporter.report_due) and time.monotonic() < deadline:
+            while not (learner.stop_reason or learner.report_due) and time.monotonic() < deadline:
                 self._take_turn()
-            if reporter.report_due and self._mode.synchronize():
-                reporter.report(self._spec.config.workers or 0)
-            reporter.set_paused(True, len(self._workers))
-        return reporter.take_status()
+            if learner.report_due and self._mode.synchronize():
+                learner.report(self._spec.config.workers or 0)
+            learner.reporter.set_paused(True, len(self._workers))
+        return learner.take_status()
 
     def checkpoint(self, final: bool = False) -> LearnerStatus:
         if self._failure is not None:
             raise self._failure
         self._mode.synchronize()
         if final:
-            self.learner.reporter.finish()
-        return self.learner.reporter.take_status(with_checkpoint=True)
+            self.learner.finish()
+        return self.learner.take_status(with_state=True)
 
-    def change(self, settings: dict[str, Any]) -> None:
-        self.learner.change(settings)
-        self._update_replies()
-
-    def call_envs(self, calls: tuple[EnvCall, ...]) -> None:
-        self._spec = replace(self._spec, calls=calls)
-        self.learner.call_envs(calls)
-        self._update_replies()
-        if not self._workers:
-            self._launch()
+    def tell(self, action: Action) -> None:
+        action(self.learner)
         for worker in self._workers.values():
-            worker.env_caller.catch_up(calls)
+            worker.obey(self.learner.commands.current)
 
     def evaluator(self, spec: RunSpec) -> InlineEvaluator:
         return InlineEvaluator(spec, self._interrupted)
@@ -127,10 +120,6 @@ class SerialRunner:
         future.set_result(method(self._mode, *arguments))
         return future
 
-    def _update_replies(self) -> None:
-        commands = self.learner.commands
-        self._turns = [(due, worker, replace(reply, commands=commands)) for due, worker, reply in self._turns]
-
     def _launch(self) -> None:
         spec, config = self._spec, self._spec.config
         device, _ = pick_device(config.gpus_per_worker > 0, insists=config.gpus_per_worker > 0)
@@ -138,24 +127,26 @@ class SerialRunner:
             worker_id = self.learner.add_worker(WorkerId(index, -1))
             probe = self._envs.get(index)
             self._envs[index] = open_envs(config, spec.source, spec.run_dir, worker_id, EnvCallTimer(), probe)
-            self._workers[worker_id] = Worker(spec, worker_id, self._envs[index], self, device)
+            commands = self.learner.commands.current
+            self._workers[worker_id] = Worker(spec, worker_id, self._envs[index], self, commands, device)
         for worker_id in self._workers:
             self._schedule(self._mode.on_join(worker_id))
 
     def _take_turn(self) -> None:
         self.now, worker_id, reply = heapq.heappop(self._turns)
+        self._workers[worker_id].obey(self.learner.commands.current)
         push = self._resume(worker_id, replace(reply, stop=True) if self.learner.stop_reason else reply)
         if push is None:
             self.learner.remove_worker(worker_id, self._workers.pop(worker_id).sent)
             self._learn(lambda: self._mode.on_leave(worker_id))
             return
-        if isinstance(push, Gradient) and not push.infos[0].last_epoch:
+        if isinstance(push, Gradient) and not push.last_epoch:
             self._between_epochs.add(worker_id)
         with self.learner.reporter.metrics.learner_busy():
             self._learn(lambda: self._mode.on_push(push))
 
     def _learn(self, event: Callable[[], Replies]) -> None:
-        """After an error the weights may hold half an update, so they are never saved."""
+        """Let the mode handle an event. After an error the weights may hold half an update, so they are never saved."""
         try:
             self._schedule(event())
         except Exception as error:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -12,10 +12,12 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupts:
-    """Within `deferred`, a first signal is only noted. Elsewhere, and a second time, it raises at once."""
+    """The one handler of these signals. Within `deferred`, a first signal is only noted. Any other raises at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_first: Callable[[int], None] = lambda number: None) -> None:
+        """`on_first` is called with the first signal, to begin the orderly stop."""
         self.received: int | None = None
+        self._on_first = on_first
         self._previous: dict[int, Any] = {}
         self._deferring = self._undelivered = False
 
@@ -34,7 +36,7 @@ class Interrupts:
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
-        """On the way out, a noted signal has the effect that it would have had without us."""
+        """Put a first signal off until the end of the block, where the program's own handler gets it."""
         if self._deferring:
             yield
             return
@@ -59,13 +61,14 @@ class Interrupts:
         if self.received is not None:
             raise exception_for(number)
         self.received, self._undelivered = number, self._deferring
+        self._on_first(number)
         if not self._deferring:
             _deliver(number, self._previous[number], frame)
 
 
 @contextlib.contextmanager
 def handlers_kept() -> Iterator[None]:
-    """Ray replaces the handlers when it starts, and resets them when it stops."""
+    """Put the signal handlers back after the block. Ray replaces them when it starts, and resets them when it stops."""
     handlers = {number: signal.getsignal(number) for number in SIGNALS} if _on_main_thread() else {}
     try:
         yield
@@ -77,7 +80,7 @@ def handlers_kept() -> Iterator[None]:
 
 @contextlib.contextmanager
 def hangups_blocked() -> Iterator[None]:
-    """Processes that start meanwhile inherit this, and so outlive a SIGHUP to the whole group."""
+    """Block SIGHUP. Processes that start meanwhile inherit that, and so outlive a SIGHUP to the whole group."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     try:
         yield
@@ -86,7 +89,7 @@ def hangups_blocked() -> Iterator[None]:
 
 
 def _forget_lost_terminal() -> None:
-    """Writing to a terminal that is gone would raise, in the middle of saving."""
+    """Send output to nowhere if the terminal is gone, or a print would raise in the middle of saving."""
     for descriptor in (1, 2):
         try:
             os.write(descriptor, b"")

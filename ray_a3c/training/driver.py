@@ -12,12 +12,13 @@ from typing import Any
 
 from ray_a3c.analysis.diagnostics import Diagnostics
 from ray_a3c.config import Config
-from ray_a3c.envs.spaces import require_same_sharing, require_same_spaces, saved_spaces
+from ray_a3c.envs.spaces import require_same_sharing, require_same_spaces
 from ray_a3c.errors import LearnerLost, RayDied, TrainingError
 from ray_a3c.inference.opponents import check_opponent
-from ray_a3c.messages import Checkpoint, EnvCall, LearnerStatus, Report, Snapshot
+from ray_a3c.learner.status import LearnerState, LearnerStatus, Snapshot
+from ray_a3c.messages import Report
 from ray_a3c.modes import MODES
-from ray_a3c.runs.checkpoints import Checkpoints, policy_of
+from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.folder import RunFolder, require_unused
 from ray_a3c.runs.recorder import Recorder, WriteError
 from ray_a3c.runs.tables import PROGRESS, last_row
@@ -53,40 +54,41 @@ class Driver:
         if not run.resuming:
             require_unused(run.run_dir)  # again, now that nobody else can take it
         checkpoint = Checkpoints(run.run_dir).last()
-        record = checkpoint.record if checkpoint else {}
-        self.steering = Steering(record)
-        self._first_second = record["books"]["seconds"] if record else 0.0
-        self._first_checkpoint = checkpoint or resolve.warm_start(run.config)
+        first = checkpoint or resolve.warm_start(run.config)
+        self._first_start = checkpoint.learner if checkpoint else first.policy if first else None
+        self.steering = Steering(checkpoint.steering if checkpoint else None)
 
         self.runner = self._resources.enter_context(open_runner(run.config, self._interrupted))
         config = run.config.replace(workers=self.runner.config.workers)
         probe = self.runner.probe(config, run.source, run.run_dir)
         if checkpoint:
-            trained = saved_spaces(checkpoint.record)
-            require_same_spaces(trained, probe.spaces)
-            require_same_sharing(trained, probe.spaces)
+            require_same_spaces(checkpoint.description.spaces, probe.spaces)
+            require_same_sharing(checkpoint.description.spaces, probe.spaces)
         check_opponent(run.opponent, probe.spaces, "opponent")
         check_opponent(run.eval_opponent, probe.spaces, "eval_opponent")
-        self.spec = resolve.run_spec(config, run.source, probe, run.run_dir, self._first_checkpoint)
+        architecture = first.description.architecture if first else None
+        self.spec = resolve.run_spec(config, run.source, probe, run.run_dir, architecture)
         if (workers := self.runner.useful_workers(self.spec)) != config.workers:
             message = "using %d of the %d workers that fit, as more would not be faster on this env. See workers."
             logger.warning(message, workers, config.workers)
             config = config.replace(workers=workers)
-            self.spec = resolve.run_spec(config, run.source, probe, run.run_dir, self._first_checkpoint)
-        self.spec = replace(self.spec, calls=self.steering.calls, opponent=run.opponent)
+            self.spec = resolve.run_spec(config, run.source, probe, run.run_dir, architecture)
+        first_second = checkpoint.learner.training.clock.seconds if checkpoint else 0.0
+        self.spec = replace(self.spec, opponent=run.opponent, first_second=first_second)
         config = self.spec.config
-        is_new = self._first_checkpoint is None and config.demonstrations is None
+        is_new = first is None and config.demonstrations is None
         self._diagnostics = Diagnostics(probe.spaces.action, config.initial_std, is_new)
         self._needs_learner = True
         self._with_learner(self._hear_first_status)
         status = self._status
 
-        self.recorder = Recorder(self.spec, folder, checkpoint)
+        self.recorder = Recorder(self.spec, checkpoint)
         self._resources.callback(self.recorder.close)
         if run.eval_source is not None:
             evaluator = self.runner.evaluator(replace(self.spec, source=run.eval_source, opponent=run.eval_opponent))
             self._resources.callback(evaluator.close)
-            self._held_out = HeldOut(config, record, evaluator, self.recorder.faults)
+            saved = checkpoint.held_out if checkpoint else None
+            self._held_out = HeldOut(config, saved, evaluator, self.recorder.faults)
         self._record(status)
         self._with_learner(self._finish_if_stopped)
 
@@ -95,12 +97,12 @@ class Driver:
             self._resources.enter_context(context)
 
     def next_report(self) -> Report:
-        """It brings an evaluation whose own report the caller has had already, unless it has a newer one."""
+        """Take the oldest queued report. One with no evaluation of its own carries any that has ended late."""
         report, late, self._late_evaluation = self.reports.popleft(), self._late_evaluation, {}
         return report if report.get("eval/env_steps") else report | late
 
     def advance(self) -> None:
-        """Hear the learner. If no report is queued, wait a moment for one."""
+        """Poll the learner. If no report is queued, wait a moment for one."""
         if self._interrupted():
             self.end("interrupted")
         else:
@@ -112,26 +114,22 @@ class Driver:
     def set(self, config: Config, settings: dict[str, Any]) -> None:
         self.recorder.write_config(config)
         self.spec = replace(self.spec, config=config)
-        self._with_learner(lambda: self.runner.change(settings | {"derived": config.derived}))
+        changes = settings | {"derived": config.derived}
+        self._with_learner(lambda: self.runner.tell(lambda learner: learner.change(changes)))
 
     def log(self, columns: Report) -> None:
-        """The reports that wait for the caller are among the next ones."""
+        """Add the user's columns to the reports that are written already, but that the caller has not had yet."""
         if columns and self.reports:
             for report in self.reports:
                 report |= columns
             self.recorder.amend([report["env_steps"] for report in self.reports], columns)
 
-    def call_envs(self, call: EnvCall) -> Exception | None:
-        """Wait until every worker has made the call. If an env raises, take the call back, and return the error."""
-        self._send_calls((*self.steering.calls, call))
-        self._with_learner(lambda: self._wait_for_answer(call))
-        answer = self._status.call_answer
-        error = answer.error if answer and answer.number == call.number else None
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> Exception | None:
+        """Have every worker call its envs. Keep the call for later envs, or return the error that one raised."""
+        self._with_learner(lambda: self._await_call(name, arguments))
+        error = self._status.call_result and self._status.call_result.error
         if error is None:
-            self.steering.keep(call)
-        else:
-            self.steering.take_back(call)
-        self._send_calls(self.steering.calls)
+            self.steering.keep_call(name, arguments)
         return error
 
     def catch_up(self) -> None:
@@ -177,20 +175,16 @@ class Driver:
         if not self.finished and time.monotonic() >= self._checkpoint_due:
             self._record(self.runner.checkpoint())
 
-    def _send_calls(self, calls: tuple[EnvCall, ...]) -> None:
-        self.spec = replace(self.spec, calls=calls)
-        self._with_learner(lambda: self.runner.call_envs(calls))
-
-    def _wait_for_answer(self, call: EnvCall) -> None:
-        """Workers hear of a call only in a reply, so even those that are paused for the caller must go on."""
+    def _await_call(self, name: str, arguments: tuple[Any, ...]) -> None:
+        """Poll until the call has a result. Workers hear of it only in a reply, so paused ones must go on."""
+        self.runner.tell(lambda learner: learner.commands.call_envs(name, arguments))
         for attempt in itertools.count():
             self._record(status := self.runner.poll(max(1, self._reports_ahead - len(self.reports)), wait=attempt > 0))
-            answered = status.call_answer is not None and status.call_answer.number == call.number
-            if answered or (status.stop_reason and status.paused) or self._interrupted():
+            if status.call_result or (status.stop_reason and status.paused) or self._interrupted():
                 return
 
     def _evaluate(self, wait: bool) -> None:
-        """Each result is saved with a checkpoint, so that no rollback or resume forgets which policy is best."""
+        """Judge the evaluations that have ended. Each is saved with a checkpoint, so that nothing forgets the best."""
         while self._held_out and self._held_out.has_result(lambda: wait and not self._interrupted()):
             status = self.runner.checkpoint()
             columns = self._held_out.judge()
@@ -204,10 +198,10 @@ class Driver:
                 return
 
     def _evaluate_last_weights(self) -> None:
-        if self._held_out and (last := self._status.checkpoint) and not self._held_out.stop_reason(self.spec.config):
+        if self._held_out and (last := self._status.state) and not self._held_out.stop_reason(self.spec.config):
             report = last_row(self.spec.run_dir / PROGRESS)
-            if report.get("env_steps") == last.record["env_steps"]:
-                self._held_out.add(Snapshot(report, policy_of(last)), last=True)
+            if report.get("env_steps") == last.policy.env_steps:
+                self._held_out.add(Snapshot(report, last.policy), last=True)
             self._evaluate(wait=True)
 
     def _finish_if_stopped(self) -> None:
@@ -241,31 +235,24 @@ class Driver:
 
     def _record(self, status: LearnerStatus) -> None:
         self._status = status
-        self._add_own_parts(status)
-        self.recorder.record(status)
-        self.reports += status.reports
-        for advice in self._diagnostics.check(status, self.spec.config):
-            logger.warning("%s", advice)
-        if status.checkpoint is not None:
-            seconds = self.spec.config.checkpoint_seconds
-            self._checkpoint_due = time.monotonic() + max(seconds - 2 * POLL_SECONDS, seconds / 2)
-            if (steps := status.checkpoint.record["env_steps"]) != self._saved_steps:
-                self._saved_steps = steps
-                self._losses_in_a_row = 0
-
-    def _add_own_parts(self, status: LearnerStatus) -> None:
-        """Reports and checkpoints also hold what only the driver knows."""
         held_out = self._held_out
         for report in status.reports:
             report |= self.steering.columns | (held_out.blanks if held_out else {})
-        if status.checkpoint is not None:
-            status.checkpoint.record |= self.steering.to_record()
-        if held_out is not None:
+        if held_out:
             for snapshot in status.snapshots:
                 held_out.add(snapshot)
-            if status.checkpoint is not None:
-                status.checkpoint.record |= held_out.to_record()
-                status.best = held_out.take_best()
+        self.recorder.record(status)
+        if status.state:
+            best = held_out.take_best() if held_out else status.best
+            self.recorder.save(status.state, best, self.steering.saved(), held_out.saved() if held_out else None)
+            seconds = self.spec.config.checkpoint_seconds
+            self._checkpoint_due = time.monotonic() + max(seconds - 2 * POLL_SECONDS, seconds / 2)
+            if status.state.policy.env_steps != self._saved_steps:
+                self._saved_steps = status.state.policy.env_steps
+                self._losses_in_a_row = 0
+        self.reports += status.reports
+        for advice in self._diagnostics.check(status, self.spec.config):
+            logger.warning("%s", advice)
 
     def _with_learner(self, action: Callable[[], None]) -> None:
         """Do something that needs the learner. Whenever that is lost, start another and try again."""
@@ -292,19 +279,21 @@ class Driver:
                     ) from None
 
     def _start_learner(self) -> None:
+        spec = replace(self.spec, calls=self.steering.calls)
         if self._saved_steps is None:
-            self.runner.start(self.spec, self._first_checkpoint)
+            self.runner.start(spec, self._first_start)
         else:
-            self.runner.start(self.spec, self._roll_back())
+            self.runner.start(spec, self._roll_back())
             self._record(self.runner.checkpoint())
         self._needs_learner = False
 
-    def _roll_back(self) -> Checkpoint:
-        checkpoint = Checkpoints(self.spec.run_dir).load("last")
-        checkpoint.record["books"]["learner_restarts"] += 1
-        checkpoint.record["first_second"] = self._first_second
+    def _roll_back(self) -> LearnerState:
+        checkpoint = Checkpoints(self.spec.run_dir).last()
+        assert checkpoint is not None
+        steps = checkpoint.policy.env_steps
+        checkpoint.learner.training.learner_restarts += 1
         self.recorder.roll_back(checkpoint)
         if self._held_out is not None:
-            self._held_out.roll_back(checkpoint.record["env_steps"])
-        self.reports = deque(row for row in self.reports if row["env_steps"] <= checkpoint.record["env_steps"])
-        return checkpoint
+            self._held_out.roll_back(steps)
+        self.reports = deque(row for row in self.reports if row["env_steps"] <= steps)
+        return checkpoint.learner

@@ -4,13 +4,15 @@ import json
 import logging
 import math
 from collections.abc import Callable
-from typing import Any
 
 from ray_a3c.config import Config
 from ray_a3c.config.files import plain
 from ray_a3c.config.import_paths import import_path
 from ray_a3c.errors import did_you_mean
-from ray_a3c.messages import Checkpoint, Report, Snapshot
+from ray_a3c.learner.status import Snapshot
+from ray_a3c.messages import Report
+from ray_a3c.models.saved_policy import PolicyState
+from ray_a3c.runs.checkpoint_format import SavedEvaluation
 from ray_a3c.runs.faults import FaultLog
 from ray_a3c.runs.scores import Metric
 from ray_a3c.runtime.evaluation import COLUMNS, Evaluator
@@ -22,19 +24,17 @@ logger = logging.getLogger("ray_a3c")
 class HeldOut:
     """One snapshot is played at a time, and only the newest waits, so a slow evaluation holds nothing up."""
 
-    def __init__(self, config: Config, record: dict[str, Any], evaluator: Evaluator, faults: FaultLog) -> None:
+    def __init__(self, config: Config, saved: SavedEvaluation | None, evaluator: Evaluator, faults: FaultLog) -> None:
         self._metric = Metric.parse(config.eval_metric)
         self._max_failures = config.max_failures
         self._evaluator = evaluator
         self._faults = faults
         opponent = [import_path(named)] if (named := config.eval_opponent or config.opponent) else []
         self._terms = json.dumps(plain([config.eval_metric, config.eval_episodes, config.eval_env_kwargs, *opponent]))
-        saved = record.get("held_out", {})
-        saved = saved if saved.get("terms") == self._terms else {}  # scores on other terms do not compare
-        self._best_score: float | None = saved.get("best_score")
-        self._without_gain: int = saved.get("without_gain", 0)
-        self._judged_steps: int = saved.get("judged_steps", 0)
-        self._best: Checkpoint | None = None
+        if saved is None or saved.terms != self._terms:  # scores on other terms do not compare
+            saved = SavedEvaluation(self._terms)
+        _, self._judged_steps, self._best_score, self._without_gain = saved
+        self._best: PolicyState | None = None
         self._waiting: Snapshot | None = None
         self._playing: Snapshot | None = None
         self._result: Report | None = None
@@ -42,9 +42,8 @@ class HeldOut:
         self.blanks: Report = dict.fromkeys(COLUMNS)
         """The columns of a report that has no evaluation."""
 
-    def to_record(self) -> dict[str, Any]:
-        scores = {"best_score": self._best_score, "without_gain": self._without_gain}
-        return {"held_out": {"terms": self._terms, "judged_steps": self._judged_steps, **scores}}
+    def saved(self) -> SavedEvaluation:
+        return SavedEvaluation(self._terms, self._judged_steps, self._best_score, self._without_gain)
 
     def stop_reason(self, config: Config) -> str | None:
         sign = self._metric.sign
@@ -57,7 +56,7 @@ class HeldOut:
         return "eval_patience" if self._without_gain >= (config.eval_patience or math.inf) else None
 
     def add(self, snapshot: Snapshot, last: bool = False) -> None:
-        """A run that is ending does not wait for an evaluation that failed the last time."""
+        """Queue a snapshot. The `last` one of a run is left out if the evaluation before it failed."""
         known = [self._judged_steps, *(each.env_steps for each in (self._playing, self._waiting) if each)]
         if snapshot.env_steps > max(known) and self._failures <= (0 if last else self._max_failures):
             if self._waiting is not None and not last:
@@ -102,7 +101,7 @@ class HeldOut:
             self._without_gain += 1
         return result
 
-    def take_best(self) -> Checkpoint | None:
+    def take_best(self) -> PolicyState | None:
         best, self._best = self._best, None
         return best
 

@@ -9,55 +9,26 @@ from typing import Any, NamedTuple
 
 from gymnasium.spaces import Box
 
-from ray_a3c.config.batch import DERIVED, derive
+from ray_a3c.config.batch import derive
 from ray_a3c.config.files import is_placeholder, plain, plain_settings, require_saved_kwargs
 from ray_a3c.config.import_paths import import_path
 from ray_a3c.config.presets import with_preset
-from ray_a3c.config.settings import Code, Config, default_gradients_per_update, given, overridden
+from ray_a3c.config.settings import DERIVED, FIXED, LIVE, Code, Config, given, overridden, settings_with
 from ray_a3c.envs.sources.source import EnvSource, resolve_env
 from ray_a3c.envs.spaces import Spaces, leaves
 from ray_a3c.errors import ConfigError, did_you_mean
 from ray_a3c.imitation.demonstrations import check_demonstrations
 from ray_a3c.inference.opponents import is_run, load_opponent
-from ray_a3c.messages import Checkpoint, Probe, RunSpec
+from ray_a3c.messages import Probe, RunSpec
 from ray_a3c.models.saved_policy import AnyPolicy
-from ray_a3c.models.spec import NetworkSpec, resolve_model
-from ray_a3c.runs.checkpoints import read_warm_start, trained_as_atari
-from ray_a3c.runs.folder import holds_run, new_run_path, require_unused, run_path, saved_settings
+from ray_a3c.models.spec import Architecture, NetworkSpec, resolve_model
+from ray_a3c.runs.checkpoint_format import PolicyFile
+from ray_a3c.runs.checkpoints import read_warm_start
+from ray_a3c.runs.folder import holds_run, new_run_path, require_unused, run_path
+from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runtime.cluster.capacity import Capacity, with_workers
 from ray_a3c.runtime.cluster.machine import ray_is_running, usable_cpus
 
-FIXED = (
-    "env",
-    "env_kwargs",
-    "wrappers",
-    "frame_size",
-    "preset",
-    "recipe",
-    "model",
-    "model_kwargs",
-    "recurrent",
-    "initial_std",
-    "warm_start",
-    "demonstrations",
-    "policies",
-    "central_critic",
-    "optimizer",
-    "normalize_observations",
-    "normalize_rewards",
-    "clip_rewards",
-    "seed",
-)
-"""The settings that give a checkpoint its meaning, and that a resume therefore cannot change."""
-LIVE = (
-    *("lr", "lr_schedule", "lr_decay_steps", "lr_final_fraction", "muon_lr_ratio", "optimizer_epsilon"),
-    *("max_grad_norm", "gamma", "gae_lambda", "entropy_coef", "value_coef", "normalize_advantages", "clip_range"),
-    *("target_kl", "critic_lambda", "muon_weight_decay"),
-    *("epochs", "rollout_length", "gradients_per_update", "max_staleness", "preempt_fraction"),
-    *("total_steps", "max_seconds", "stop_return", "report_steps", "checkpoint_seconds"),
-    *("stop_eval", "eval_patience"),
-)
-"""The settings that can change while the workers run."""
 OPPONENTS = ("opponent", "eval_opponent")
 PAST_OPPONENTS = 0.2
 
@@ -87,15 +58,13 @@ def before_start(config: Config, resume: bool) -> Request:
     else:
         require_unused(run_dir)
         check_demonstrations(config)
-    config, source = check_code(config, lambda: resuming and trained_as_atari(run_dir))
+    config, source = check_code(config)
     check_mode(config)
     check_evaluation(config)
     eval_source = None
     if config.eval_steps:
         require_saved_kwargs(config, "eval_env_kwargs")
-        eval_source = resolve_env(
-            config.replace(env_kwargs=config.env_kwargs | config.eval_env_kwargs), lambda: source.is_atari
-        )
+        eval_source = resolve_env(config.replace(env_kwargs=config.env_kwargs | config.eval_env_kwargs))
     if config.workers == 0 or not (config.address or ray_is_running()):
         with_workers(config, this_machine(config))  # refuse what cannot fit before Ray starts
     check_copies(config, source)
@@ -116,8 +85,8 @@ def before_start(config: Config, resume: bool) -> Request:
 def changed(config: Config, settings: dict[str, Any]) -> Config:
     """A running run's settings, with these changed."""
     config = config.replace(**settings)
-    for key in settings.keys() - LIVE:
-        raise ConfigError(f"{key} cannot change while a run trains. These can: {', '.join(LIVE)}.")
+    for key in settings.keys() - settings_with(LIVE):
+        raise ConfigError(f"{key} cannot change while a run trains. These can: {', '.join(settings_with(LIVE))}.")
     check_evaluation(config)
     if settings.get("gradients_per_update") is not None:
         check_mode(config)
@@ -130,7 +99,7 @@ def changed(config: Config, settings: dict[str, Any]) -> Config:
 def continued(config: Config, run_dir: Path) -> Config:
     """The saved run's settings, with those of `config` that may change."""
     saved, changes, spelt = saved_settings(run_dir), given(without_derived(config)), plain_settings(config)
-    for key in FIXED:
+    for key in settings_with(FIXED):
         if changes.get(key) is None:
             changes.pop(key, None)
         elif spelt[key] != plain(saved[key]) and not is_placeholder(saved[key]):
@@ -146,21 +115,21 @@ def continued(config: Config, run_dir: Path) -> Config:
 def without_derived(config: Config) -> Config:
     """`config` without the values that an earlier run derived, so that they follow this run's workers."""
     derived = config.derived or {}
-    for key in derived.keys() - DERIVED:
-        raise ConfigError(f"derived can hold only {', '.join(DERIVED)}, not '{key}'.")
+    for key in derived.keys() - settings_with(DERIVED):
+        raise ConfigError(f"derived can hold only {', '.join(settings_with(DERIVED))}, not '{key}'.")
     settings = {key: value for key, value in given(config).items() if key not in derived or derived[key] != value}
     return Config(**{key: value for key, value in settings.items() if key != "derived"})
 
 
-def check_code(config: Config, as_atari: Callable[[], bool] = lambda: False) -> tuple[Config, EnvSource]:
+def check_code(config: Config) -> tuple[Config, EnvSource]:
     """Find the env and the model. Atari's preset is known by the id, and says how the env is built."""
     config = without_derived(config)
     require_saved_kwargs(config, "env_kwargs", "model_kwargs")
     resolve_model(config)
-    source = resolve_env(config, as_atari)
+    source = resolve_env(config)
     if source.is_atari:
         config = with_preset(config, config.preset or "atari")
-        source = resolve_env(config, as_atari)
+        source = resolve_env(config)
     return config, source
 
 
@@ -226,8 +195,7 @@ def check_mode(config: Config) -> None:
         )
     if config.mode == "hogwild" and config.workers != 0 and sys.platform != "linux":
         raise ConfigError("hogwild shares memory in a way that only Linux offers. Use --mode a3c.")
-    workers, count = usable_cpus() if config.workers is None else config.workers, config.gradients_per_update
-    if config.mode != "a3c" and count not in (None, workers, default_gradients_per_update(workers)):
+    if config.mode != "a3c" and config.gradients_per_update not in (None, 1, config.workers):
         raise ConfigError(
             f"gradients_per_update is a setting of a3c. In {config.mode}, the mode itself says which gradients "
             "make an update. Leave it out."
@@ -246,13 +214,12 @@ def resolved(config: Config, probe: Probe, run_dir: Path) -> Config:
             config = config.replace(past_opponents=PAST_OPPONENTS * (agents.is_duel and config.opponent is None))
     if probe.envs > 1:
         config = config.replace(envs_per_worker=probe.envs)
-    names = [name for name in DERIVED if given(config).get(name) is None]
+    names = [name for name in settings_with(DERIVED) if given(config).get(name) is None]
     if config.mode != "a3c":
         config = config.replace(gradients_per_update=None)
         names = [name for name in names if name != "gradients_per_update"]
     derived = derive(config, names, config.workers or 0)
-    noted = derived if derived or config.recipe > 1 else None
-    return Config(**{**dict(config), **derived, "derived": noted, "run_dir": run_dir})
+    return Config(**{**dict(config), **derived, "derived": derived, "run_dir": run_dir})
 
 
 def box_actions(spaces: Spaces) -> int:
@@ -279,11 +246,10 @@ def check_agents(config: Config, spaces: Spaces) -> None:
         raise ConfigError("past_opponents needs a PettingZoo env of two agents or more.")
 
 
-def run_spec(config: Config, source: EnvSource, probe: Probe, run_dir: Path, saved: Checkpoint | None) -> RunSpec:
+def run_spec(config: Config, source: EnvSource, probe: Probe, run_dir: Path, stored: Architecture | None) -> RunSpec:
     config = resolved(config, probe, run_dir)
-    return RunSpec(config, source, NetworkSpec.of(config, probe.spaces, saved.arrays if saved else None), run_dir)
+    return RunSpec(config, source, NetworkSpec.of(config, probe.spaces, stored), run_dir)
 
 
-def warm_start(config: Config) -> Checkpoint | None:
-    """Another run's weights and statistics, without its counters or its optimiser."""
+def warm_start(config: Config) -> PolicyFile | None:
     return None if config.warm_start is None else read_warm_start(config.warm_start)

@@ -1,9 +1,8 @@
-"""What the user has told a run besides its settings. It outlives a rollback, and a resume reads it from the record."""
+"""The user's state, columns and calls to the envs. They outlive a rollback, and checkpoints keep them for a resume."""
 
 import contextlib
 import json
 import numbers
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,29 +11,26 @@ from ray_a3c.config.arguments import decode_arguments, encode_argument
 from ray_a3c.config.files import is_placeholder, plain
 from ray_a3c.config.yaml_io import parse, to_yaml
 from ray_a3c.errors import ConfigError
-from ray_a3c.messages import EnvCall
+from ray_a3c.runs.checkpoint_format import SavedSteering
 
 MAX_STATE_BYTES = 1_000_000
 MAX_COLUMNS = 200
 
 
 class Steering:
-    def __init__(self, record: dict[str, Any]) -> None:
-        saved = record.get("steering", {})
-        self.state: dict[str, Any] = saved.get("state", {})
-        self.columns: dict[str, float] = saved.get("columns", {})
-        self._arguments: dict[str, str] = saved.get("calls", {})
-        """By method name, oldest first, as YAML. JSON would turn keys that are numbers into text."""
-        self.calls = tuple(
-            EnvCall(number, name, _decoded(text)) for number, (name, text) in enumerate(self._arguments.items())
-        )
-        self._next_number = len(self.calls)
+    def __init__(self, saved: SavedSteering | None) -> None:
+        self.state, self.columns, self._calls = saved or SavedSteering({}, {}, {})
         self._state_text = json.dumps(self.state)
 
-    def to_record(self) -> dict[str, Any]:
+    @property
+    def calls(self) -> dict[str, tuple[Any, ...]]:
+        """By method name, oldest first, the arguments of the newest call."""
+        return {name: _decoded(text) for name, text in self._calls.items()}
+
+    def saved(self) -> SavedSteering:
         with contextlib.suppress(ConfigError):  # the caller hears of that, and the weights are saved all the same
             self.accept_state()
-        return {"steering": {"state": json.loads(self._state_text), "columns": self.columns, "calls": self._arguments}}
+        return SavedSteering(json.loads(self._state_text), self.columns, self._calls)
 
     def accept_state(self) -> None:
         """Refuse a state that would not come back as it is."""
@@ -53,7 +49,7 @@ class Steering:
         self._state_text = text
 
     def log(self, values: dict[str, Any]) -> dict[str, float]:
-        """Returns the columns whose values have changed."""
+        """Set the user's columns, and return those whose values have changed."""
         columns = {f"custom/{name}": _number(name, value) for name, value in values.items()}
         if len(self.columns | columns) > MAX_COLUMNS:
             raise ConfigError(f"log takes at most {MAX_COLUMNS} names in a run.")
@@ -61,25 +57,16 @@ class Steering:
         self.columns = self.columns | changed
         return changed
 
-    def new_call(self, name: str, arguments: tuple[Any, ...]) -> EnvCall:
-        if not isinstance(name, str):
-            raise ConfigError(f"call_envs takes the name of a method, not {name!r}.")
-        return EnvCall(self._number(), name, _decoded(_encoded(arguments)), on_trial=True)
+    def keep_call(self, name: str, arguments: tuple[Any, ...]) -> None:
+        self._calls.pop(name, None)
+        self._calls[name] = _encoded(arguments)
 
-    def keep(self, call: EnvCall) -> None:
-        self.calls = (*(each for each in self.calls if each.name != call.name), replace(call, on_trial=False))
-        earlier = {name: text for name, text in self._arguments.items() if name != call.name}
-        self._arguments = earlier | {call.name: _encoded(call.arguments)}
 
-    def take_back(self, call: EnvCall) -> None:
-        """Some envs may have taken a call that others refused, so all get the earlier call of its name again."""
-        self.calls = tuple(
-            replace(each, number=self._number()) if each.name == call.name else each for each in self.calls
-        )
-
-    def _number(self) -> int:
-        self._next_number += 1
-        return self._next_number
+def checked_arguments(name: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments of a call to the envs, as a resume would bring them back."""
+    if not isinstance(name, str):
+        raise ConfigError(f"call_envs takes the name of a method, not {name!r}.")
+    return _decoded(_encoded(arguments))
 
 
 def _number(name: str, value: Any) -> float:

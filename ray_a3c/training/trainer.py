@@ -13,14 +13,16 @@ from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.inference.loading import saved_policy
 from ray_a3c.messages import Report
 from ray_a3c.runs.checkpoints import Checkpoints
-from ray_a3c.runs.folder import RunDir, saved_settings
+from ray_a3c.runs.folder import RunDir
 from ray_a3c.runs.live import saved_on_demand
+from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runs.tables import PROGRESS, last_row
-from ray_a3c.runtime.runner import open_runner
+from ray_a3c.runtime.opening import open_runner
 from ray_a3c.runtime.signals import Interrupts
 from ray_a3c.training import resolve
 from ray_a3c.training.callbacks import Callback, Callbacks
 from ray_a3c.training.driver import Driver, OpenRunner
+from ray_a3c.training.steering import checked_arguments
 
 if TYPE_CHECKING:
     from ray_a3c.models.policy import Policy
@@ -94,10 +96,10 @@ class Trainer:
 
         The newest call of a name replaces earlier ones. An error that an env raises is raised here.
         """
-        call = self._driver.steering.new_call(name, args)
+        arguments = checked_arguments(name, args)
         if not self._driver.finished:
             with self._guarded():
-                error = self._driver.call_envs(call)
+                error = self._driver.call_envs(name, arguments)
             if error is not None:
                 raise error
 

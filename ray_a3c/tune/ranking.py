@@ -7,8 +7,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from ray_a3c.runs.folder import SUMMARY, saved_settings
+from ray_a3c.runs.folder import SUMMARY
 from ray_a3c.runs.scores import RETURN_MEAN, Metric
+from ray_a3c.runs.settings import saved_settings
 
 BY_RETURN = Metric()
 

@@ -6,17 +6,18 @@ from collections.abc import Callable
 
 from ray_a3c.config import Config
 from ray_a3c.config.files import config_text, plain
+from ray_a3c.config.settings import RESOURCE, settings_with
 from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.runs.files import write_output
-from ray_a3c.runs.folder import RunFolder, require_empty, saved_settings
+from ray_a3c.runs.folder import RunFolder, require_empty
 from ray_a3c.runs.scores import RETURN_MEAN, with_ratings
+from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runs.tables import encode_rows
 from ray_a3c.training import resolve
 from ray_a3c.tune.ranking import RankedConfig, Trial, rank
-from ray_a3c.tune.search_file import RESOURCE_SETTINGS, Search
+from ray_a3c.tune.search_file import SEARCH, Search
 from ray_a3c.tune.trials import trial_config, trials_that_fit
 
-SEARCH = "search.json"
 BEST = "best.yaml"
 RESULTS = "results.csv"
 
@@ -73,13 +74,13 @@ def run_search(search: Search, resume: bool, say: Callable[[str], None]) -> list
 
 
 def _description(search: Search) -> str:
-    """What makes this search itself. Its folder, its cluster's address, and a metric that only ranks may change."""
+    """The JSON that identifies a search. Its folder, its cluster's address, and a metric that only ranks may change."""
     fields = search.model_dump(exclude=set() if search.metric and search.is_steered else {"metric"})
     return json.dumps(plain({**fields, "folder": None, "config": {**search.config, "address": None}}))
 
 
 def _require_equal_sizes(search: Search) -> None:
-    for key in RESOURCE_SETTINGS:
+    for key in settings_with(RESOURCE):
         if search.scheduler == "pbt" and key in search.space and len(set(search.space[key].values)) > 1:
             raise ConfigError(
                 f"pbt cannot search over {key}: a trial takes its donor's settings, but keeps the CPUs and GPUs "
@@ -105,5 +106,5 @@ def _write_results(search: Search, ranking: list[RankedConfig]) -> None:
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quote text that starts like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -2,26 +2,36 @@
 
 import math
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from ray_a3c.config.arguments import decode_arguments
 from ray_a3c.config.files import checked_settings, checked_value, setting_name, with_setting_names
-from ray_a3c.config.settings import Config, Whole
+from ray_a3c.config.settings import FIXED, RESOURCE, Config, Whole, settings_with
 from ray_a3c.config.yaml_io import YamlMapping, read_yaml
 from ray_a3c.errors import ConfigError, did_you_mean, import_extra
 from ray_a3c.imitation.demonstrations import check_demonstrations
 from ray_a3c.inference.opponents import load_opponent
+from ray_a3c.runs import migrate
 from ray_a3c.runs.folder import run_path
 from ray_a3c.runs.scores import Metric, default_metric
 from ray_a3c.training import resolve
 from ray_a3c.tune.trials import nested
 
-RESOURCE_SETTINGS = ("mode", "workers", "cpus_per_worker", "gpus_per_worker", "device")
-"""The settings that decide a trial's placement group."""
-_NOT_MUTATED = (*resolve.FIXED, *RESOURCE_SETTINGS, "total_steps")
+SEARCH = "search.json"
+_NOT_MUTATED = {*settings_with(FIXED), *settings_with(RESOURCE), "total_steps"}
 _WORD = BeforeValidator(lambda value: str(value).lower())
 
 
@@ -38,7 +48,7 @@ class Search(BaseModel):
 
     config: dict[str, Any] = Field(min_length=1, description="a mapping of settings")
     space: dict[str, Dimension] = Field(min_length=1, description="a mapping of settings")
-    folder: Annotated[Path, BeforeValidator(lambda name: run_path(str(name)))]
+    folder: Path
     samples: Whole = Field(1, ge=1, description="a whole number, 1 or more")
     search: Annotated[Literal["random", "optuna"], _WORD] = Field("random", description="random or optuna")
     scheduler: Annotated[Literal["none", "asha", "pbt"], _WORD] = Field("none", description="none, asha or pbt")
@@ -49,19 +59,22 @@ class Search(BaseModel):
 
     @field_validator("config", mode="before")
     @classmethod
-    def _settings(cls, config: Any) -> Any:
-        return dict(checked_settings(config)) if isinstance(config, YamlMapping) else config
+    def _settings(cls, config: Any, info: ValidationInfo) -> Any:
+        if not isinstance(config, YamlMapping):
+            return config
+        unchecked = {key: config.pop(key) for key in list(config) if setting_name(key) in (info.context or ())}
+        return dict(checked_settings(config)) | {setting_name(key): value for key, value in unchecked.items()}
 
     @field_validator("space", mode="before")
     @classmethod
-    def _dimensions(cls, space: Any) -> Any:
+    def _dimensions(cls, space: Any, info: ValidationInfo) -> Any:
         if not isinstance(space, YamlMapping):
             return space
         named = YamlMapping()
         for key, entry in space.items():
             setting, dot, argument = str(key).partition(".")  # an argument's name is the user's own, and stays as it is
             named.add(setting_name(setting) + dot + argument, entry, space.locations[key])
-        return {key: _dimension(key, entry, named.locations[key]) for key, entry in named.items()}
+        return {key: _dimension(key, entry, named.locations[key], info.context or ()) for key, entry in named.items()}
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -98,7 +111,7 @@ class Search(BaseModel):
 
     @property
     def mutable(self) -> list[str]:
-        return [key for key in self.space if "." not in key and key not in _NOT_MUTATED]
+        return [key for key in self.space if key in Config.model_fields.keys() - _NOT_MUTATED]
 
     def corners(self) -> list[dict[str, Any]]:
         """Settings that between them hold every candidate and every end of a range."""
@@ -107,9 +120,10 @@ class Search(BaseModel):
 
 
 def read_search(path: str | os.PathLike[str]) -> Search:
-    top = with_setting_names(read_yaml(path))
+    top = with_setting_names(read_yaml(path), text_keys=["folder"])
+    folder = run_path(str(top.get("folder") or f"searches/{Path(path).stem}"))
     try:
-        return Search(**{**top, "folder": top.get("folder") or f"searches/{Path(path).stem}"})
+        return Search.model_validate({**top, "folder": folder}, context=migrate.dropped_from_search(folder / SEARCH))
     except ValidationError as error:
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")  # it may be the missing one
     cause = first.get("ctx", {}).get("error")
@@ -127,7 +141,7 @@ def read_search(path: str | os.PathLike[str]) -> Search:
     raise ConfigError(f"{location}: {name} should be {Search.model_fields[key].description}{found}.")
 
 
-def _dimension(key: str, entry: Any, location: str) -> Dimension:
+def _dimension(key: str, entry: Any, location: str, unchecked: Collection[str]) -> Dimension:
     if key in ("address", "run_dir"):
         raise ConfigError(f"{location}: {key} cannot be searched.")
     try:
@@ -139,6 +153,8 @@ def _dimension(key: str, entry: Any, location: str) -> Dimension:
             f"{location}: {key} should be one of grid, choice, uniform, log_uniform with a list, "
             "as in {choice: [1, 2]}."
         ) from None
+    if key in unchecked:
+        return dimension
     values = [_candidate(key, decode_arguments(value, location), location) for value in dimension.values]
     if kind in ("uniform", "log_uniform"):
         if len(values) != 2 or any(type(value) not in (int, float) for value in values) or values[0] >= values[1]:

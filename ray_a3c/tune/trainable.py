@@ -15,21 +15,20 @@ import ray
 from ray import tune
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from ray_a3c.config.files import config_text
-from ray_a3c.config.settings import Config, given
+from ray_a3c.config.settings import LIVE, Config, given, settings_with
 from ray_a3c.errors import ConfigError
 from ray_a3c.runs.copies import copy_run
-from ray_a3c.runs.files import write_atomically
-from ray_a3c.runs.folder import CONFIG, holds_run, saved_settings
+from ray_a3c.runs.folder import holds_run
 from ray_a3c.runs.scores import RETURN_MEAN, Metric
+from ray_a3c.runs.settings import saved_settings, write_settings
 from ray_a3c.runs.tables import PROGRESS, last_row
 from ray_a3c.runtime.cluster import ray_private
 from ray_a3c.runtime.cluster.capacity import learner_resources, worker_resources
 from ray_a3c.runtime.cluster.placement import Cluster
 from ray_a3c.runtime.cluster.processes import DriverPaths, this_node
+from ray_a3c.runtime.opening import open_runner
 from ray_a3c.runtime.ray_runner import RayRunner
-from ray_a3c.runtime.runner import Runner, open_runner
-from ray_a3c.training.resolve import LIVE
+from ray_a3c.runtime.runner import Runner
 from ray_a3c.training.trainer import Trainer
 from ray_a3c.tune.trials import bundles, trial_config, trials_that_fit
 
@@ -69,7 +68,7 @@ class A3CTrainable(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """The actors stay alive. A mutation reaches the running workers as a command; anything else starts a run."""
+        """Take new settings, and keep the actors. A change of live settings reaches the running workers."""
         if self._storage is not None and (paths := ray_private.get_shared(_paths_key())):
             DriverPaths(**json.loads(paths)).enter()  # Tune's own folder for the trial has none of the user's files
         config = trial_config(new_config)
@@ -84,7 +83,7 @@ class A3CTrainable(tune.Trainable):
         config = config.replace(run_dir=self._run_dir, seed=config.seed)
         if holds_run(self._run_dir):  # PBT hands over the donor's seed, with which both would see the same episodes
             config = config.replace(seed=saved_settings(self._run_dir)["seed"])
-        mutated = {key: value for key, value in given(config).items() if key in LIVE}
+        mutated = {key: value for key, value in given(config).items() if key in settings_with(LIVE)}
         if self._trainer and not self._trainer.done and _is_equal(self._settings.replace(**mutated), config):
             self._trainer.set(**mutated)
         else:
@@ -93,7 +92,7 @@ class A3CTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        """Only a report that has the metric is passed on: a scheduler would let NaN through its rung for good."""
+        """Train until a report has the metric. A scheduler would let a NaN through its rung for good."""
         trainer = self._run()
         column = self._metric.column
         report = last_row(self._run_dir / PROGRESS) if trainer.done else trainer.step()
@@ -120,7 +119,7 @@ class A3CTrainable(tune.Trainable):
             shutil.rmtree(self._run_dir / "checkpoints")
         copy_run(Path(checkpoint), self._run_dir)
         settings = Config(**{**saved_settings(self._run_dir), "seed": self._settings.seed})
-        write_atomically(self._run_dir / CONFIG, config_text(settings).encode())
+        write_settings(self._run_dir, settings)
 
     def cleanup(self) -> None:
         try:

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import Any, get_origin
 
 from ray_a3c.config import Config
-from ray_a3c.config.settings import require_setting
+from ray_a3c.config.settings import CLAMPED, require_setting, settings_with
 from ray_a3c.errors import ConfigError
+from ray_a3c.runs.migrate import DROPPED_SETTINGS
 from ray_a3c.runtime.cluster.capacity import Capacity, learner_resources, worker_bundle
 
-_FRACTIONS = ("gamma", "gae_lambda", "critic_lambda", "lr_final_fraction", "preempt_fraction")
-_COUNTS = ("rollout_length", "epochs", "envs_per_worker", "gradients_per_update")
 LEARNERS_PER_GPU = 8
 PROCESS_BYTES = 300 * 2**20
 """About the memory of a trial's own process, and of its learner."""
@@ -19,8 +18,8 @@ logger = logging.getLogger("ray_a3c")
 
 def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, with each dotted key, such as `env_kwargs.demand`, laid over the mapping that it reaches into."""
-    result = {key: value for key, value in settings.items() if "." not in key}
-    for key in sorted(settings.keys() - result.keys()):
+    result = {key: value for key, value in settings.items() if "." not in key and key not in DROPPED_SETTINGS}
+    for key in sorted(key for key in settings if "." in key):
         setting, *path = key.split(".")
         require_setting(setting)
         if get_origin(Config.model_fields[setting].annotation) is not dict or not all(path):
@@ -36,13 +35,17 @@ def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def trial_config(settings: Mapping[str, Any]) -> Config:
-    """PBT multiplies values and does not know their bounds, so they are brought back inside them."""
+    """A trial's settings. PBT multiplies values and does not know their bounds, so they are clamped."""
+    for key in settings.keys() & DROPPED_SETTINGS:
+        logger.warning("%s is no longer a setting, so this trial does without it", key)
     settings = nested({key: value for key, value in settings.items() if key != "metric"})
-    for key, value in settings.items():
-        if key in _FRACTIONS and isinstance(value, float) and value > 1:
+    for key in settings.keys() & settings_with(CLAMPED):
+        value = settings[key]
+        is_fraction = any(getattr(bound, "le", None) == 1 for bound in Config.model_fields[key].metadata)
+        if is_fraction and isinstance(value, float) and value > 1:
             logger.warning("%s is %g, above its limit, so this trial uses 1", key, value)
             settings[key] = 1.0
-        elif key in _COUNTS and type(value) in (int, float) and 0 <= value < 1e9:
+        elif not is_fraction and type(value) in (int, float) and 0 <= value < 1e9:
             settings[key] = max(1, round(value))
     config = Config(**settings)
     return config.replace(
@@ -66,7 +69,7 @@ def bundles(config: Config, capacity: Capacity, node: dict[str, float]) -> list[
 
 
 def trials_that_fit(config: Config, capacity: Capacity, node: dict[str, float]) -> int:
-    """Tune would only warn of a trial that can never start, and wait. `node` is the one that runs Tune."""
+    """How many trials can run at once. None is an error, as Tune would wait for ever. `node` is Tune's own."""
     wanted = bundles(config, capacity, node)
     subject = f"a trial of {config.workers} worker(s) needs"
     counts = []

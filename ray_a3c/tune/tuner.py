@@ -5,7 +5,7 @@ import logging
 import os
 import random
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from ray_a3c.runs.folder import SUMMARY
 from ray_a3c.runs.scores import RETURN_MEAN, Metric
 from ray_a3c.runs.tables import PROGRESS
 from ray_a3c.runtime.cluster.session import environment
-from ray_a3c.runtime.signals import SIGNALS, exception_for, handlers_kept
+from ray_a3c.runtime.signals import Interrupts, exception_for
 from ray_a3c.tune.ranking import Trial
 from ray_a3c.tune.search_file import Dimension, Search
 from ray_a3c.tune.trainable import A3CTrainable
@@ -42,7 +42,7 @@ def fit(search: Search, at_once: int, say: Callable[[str], None]) -> tuple[list[
     space = {**search.config, **{key: _domain(dimension) for key, dimension in search.space.items()}}
     if (column := _steering_metric(search).column) != RETURN_MEAN:
         space["metric"] = column
-    with environment(_TUNE_VARIABLES), _stopped_by_signals():
+    with environment(_TUNE_VARIABLES), Interrupts(on_first=_stop_tune).deferred():
         if tune.Tuner.can_restore(str(search.folder / TRIALS)):
             tuner = tune.Tuner.restore(
                 str(search.folder / TRIALS), A3CTrainable, resume_errored=True, param_space=space
@@ -60,7 +60,7 @@ def fit(search: Search, at_once: int, say: Callable[[str], None]) -> tuple[list[
 
 
 def _steering_metric(search: Search) -> Metric:
-    """Tune is told a metric only if it acts on it, so that a finished search can be ranked by another."""
+    """The metric that Tune is told: the search's own only if Tune acts on it, so that a resume may change it."""
     return search.ranked_by if search.is_steered else Metric()
 
 
@@ -143,7 +143,7 @@ class _ResumableASHA(ASHAScheduler):
 
 class _Progress(tune.Callback):
     _metric = Metric()
-    """That of a saved search which names none."""
+    """Tune unpickles this class with a stored search, which need not have set a metric."""
 
     def __init__(self, say: Callable[[str], None], metric: Metric) -> None:
         self._say = say
@@ -158,20 +158,8 @@ class _Progress(tune.Callback):
             self._say(f"Trial {trial.trial_id}: {scores} at {result['env_steps']:,} steps.")
 
 
-@contextlib.contextmanager
-def _stopped_by_signals() -> Iterator[None]:
-    """Tune saves the search and stops at SIGUSR1. It would not notice SIGTERM, and would hide SIGINT."""
-    received: list[int] = []
-
-    def handle(number: int, frame: object) -> None:
-        if received or not callable(signal.getsignal(signal.SIGUSR1)):
-            raise exception_for(number)
-        received.append(number)
-        os.kill(os.getpid(), signal.SIGUSR1)
-
-    with handlers_kept():
-        for number in SIGNALS:
-            signal.signal(number, handle)
-        yield
-    if received:
-        raise exception_for(received[0])
+def _stop_tune(number: int) -> None:
+    """Send SIGUSR1, at which Tune saves the search and stops. It would not notice SIGTERM, and would hide SIGINT."""
+    if not callable(signal.getsignal(signal.SIGUSR1)):
+        raise exception_for(number)
+    os.kill(os.getpid(), signal.SIGUSR1)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ray_a3c.envs.contract import Envs
-from ray_a3c.messages import RunSpec, WorkerId
+from ray_a3c.messages import Commands, RunSpec, WorkerId
 from ray_a3c.worker.worker import Worker
 
 SAMPLES = 256
@@ -40,7 +40,7 @@ def useful_workers(spec: RunSpec, envs: Envs) -> int:
     config = spec.config
     link = _Deadline()
     trial = replace(spec, config=config.replace(rollout_length=math.ceil(SAMPLES / envs.spec.count)))
-    worker = Worker(trial, WorkerId(0, 0), envs, link)
+    worker = Worker(trial, WorkerId(0, 0), envs, link, Commands())
     link.time = time.monotonic() + MAX_SECONDS
     batch = worker.collect()
     worker.gradient(batch, epoch=0)  # the first one is slow, as torch warms up

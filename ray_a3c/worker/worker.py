@@ -6,13 +6,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ray_a3c.algorithm import recipe
+from ray_a3c.algorithm.objective import Objective
 from ray_a3c.algorithm.optimizers import Optimizer
 from ray_a3c.config import Config
 from ray_a3c.envs.adapters.building import build_envs
@@ -20,8 +23,6 @@ from ray_a3c.envs.context import EnvContext
 from ray_a3c.envs.contract import EnvCallTimer, Envs, EnvsSpec
 from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.messages import (
-    CallAnswer,
-    Checkpoint,
     Commands,
     Gradient,
     GradientInfo,
@@ -34,13 +35,14 @@ from ray_a3c.messages import (
 from ray_a3c.models.devices import CPU, flushing_denormals, host_view, uses_bfloat16
 from ray_a3c.models.flat import FlatWeights
 from ray_a3c.models.policy_set import PolicySet, build_model
-from ray_a3c.worker.batches import Batch
+from ray_a3c.models.saved_policy import PolicyState
+from ray_a3c.worker.batches import Batch, PolicyBatch
 from ray_a3c.worker.env_calls import EnvCaller
 from ray_a3c.worker.sampler import Sampler
 from ray_a3c.worker.work_timer import WorkTimer
 
 if TYPE_CHECKING:
-    from ray_a3c.worker.multi_agent.sampler import MultiAgentSampler, PolicyBatches
+    from ray_a3c.worker.multi_agent.sampler import MultiAgentSampler
 
 T = TypeVar("T")
 _WORK = {"act": "the model's forward pass", "gradient": "the model's gradient", "update": "the optimiser's step"}
@@ -59,7 +61,7 @@ class Link(Protocol):
 def open_envs(
     config: Config, source: EnvSource, run_dir: Path, worker: WorkerId, timer: EnvCallTimer, probe: Envs | None = None
 ) -> Envs:
-    """A worker's envs, with seeds of their own. The global generators, which envs often use, are seeded too."""
+    """Build a worker's envs, with seeds of their own. The global generators, which envs often use, are seeded too."""
     seeds = np.random.default_rng([config.seed, *worker, 0])
     for seed_global in (random.seed, np.random.seed, torch.default_generator.manual_seed):
         seed_global(int(seeds.integers(2**32)))
@@ -75,10 +77,11 @@ class Worker:
         worker_id: WorkerId,
         envs: Envs,
         link: Link,
+        commands: Commands,
         device: torch.device = CPU,
         timer: WorkTimer | None = None,
     ) -> None:
-        self.config = spec.config
+        self.objective = Objective(spec.config)
         self.id = worker_id
         self.link = link
         self.sent = 0
@@ -91,13 +94,17 @@ class Worker:
         self._sampler = self._make_sampler(spec, device)
         self._warnings_sent = 0
         self._version = self._acting_version = -1
-        self._commands = Commands()
+        self._commands = Commands(version=-1)
         self._new_settings: dict[str, Any] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._pushed_at: float | None = None
-        self.env_caller = EnvCaller(envs, self._answer_call)
-        self.env_caller.catch_up(spec.calls)
+        self._env_caller = EnvCaller(envs, self._answer_call)
+        self.obey(commands)
         envs.reset()
+
+    @property
+    def config(self) -> Config:
+        return self.objective.config
 
     @property
     def versions(self) -> Versions:
@@ -109,20 +116,25 @@ class Worker:
         return self._sampler.needs_warm_up(self.config)
 
     def load(self, reply: Reply) -> None:
-        """Take the weights, and call the envs, at once. Statistics and settings take effect with the next rollout."""
+        """Take up a reply. The weights apply at once, and the statistics from the next rollout on."""
         if self._pushed_at is not None:
             self._seconds["wait"] += time.perf_counter() - self._pushed_at
         if reply.weights is not None:
             self.weights.values.copy_(host_view(reply.weights))
         self._version = reply.version
         self._sampler.load(reply)
-        if reply.commands and reply.commands.version > self._commands.version:
-            self._commands = reply.commands
-            self._new_settings = reply.commands.settings
-            self.env_caller.catch_up(reply.commands.calls)
+        if reply.commands:
+            self.obey(reply.commands)
 
-    def collect(self, preempted: Callable[[int], bool] = lambda steps: False) -> "Batch | PolicyBatches":
-        """One rollout with the current weights. `preempted`, given its steps so far, may cut it short."""
+    def obey(self, commands: Commands) -> None:
+        """Make new calls to the envs at once. New settings apply from the next rollout on."""
+        if commands.version > self._commands.version:
+            self._commands = commands
+            self._new_settings = commands.settings
+            self._env_caller.catch_up(commands.calls)
+
+    def collect(self, preempted: Callable[[int], bool] = lambda steps: False) -> Batch:
+        """Collect one rollout with the current weights. `preempted`, given its steps so far, may cut it short."""
 
         def cut_short(steps: int) -> bool:
             self.timer.lap()
@@ -130,11 +142,10 @@ class Worker:
 
         with self.timed("act"):
             if self._new_settings:
-                self.config = self.config.model_copy(update=self._new_settings)
+                self.objective = Objective(self.config.model_copy(update=self._new_settings))
                 self._new_settings = {}
             self._acting_version = self._version
-            batch = self._sampler.sample(self.config, cut_short)
-            batch.stats.faults, self._envs.faults = self._envs.faults, []
+            batch = self._sampler.sample(self.objective, cut_short)
             self._seconds["env"] += batch.env_seconds
             self._seconds["act"] -= batch.env_seconds
             return batch
@@ -142,24 +153,24 @@ class Worker:
     def warm_up(self) -> RolloutStats:
         return self._stamped(self.collect().stats)
 
-    def gradient(self, batch: "Batch | PolicyBatches", epoch: int) -> Gradient:
-        """The gradient of the loss at the current weights. In epoch 0 those must be the weights that acted."""
+    def gradient(self, batch: Batch, epoch: int) -> Gradient:
+        """Compute the gradient of the loss at the current weights. In epoch 0 those must be the weights that acted."""
         with self.timed("gradient"), torch.enable_grad(), flushing_denormals():
-            loss, metrics = batch.loss(epoch, self.config, self._bfloat16, self._moves_clip(epoch))
-            flat, touched = self.weights.gradient(loss)
+            results = [self._loss(each, epoch) for each in batch.policies.values()]
+            flat, touched = self.weights.gradient([loss for loss, _ in results])
+            metrics = _mean_by_name([own for _, own in results])
             metrics["gradient_norm"] = torch.linalg.vector_norm(flat).item()
         self.sent += 1
-        samples = batch.samples
-        stats = self._stamped(batch.stats if epoch == 0 else RolloutStats(self.id))
-        info = GradientInfo(self.sent, self._version, samples, stats, metrics, epoch + 1 == self.config.epochs)
-        return Gradient(flat.cpu().numpy(), np.array(touched) & (samples > 0), (info,))
+        stats = self._stamped(_with_advantage_statistics(batch) if epoch == 0 else RolloutStats(self.id))
+        info = GradientInfo(self.sent, self._version, batch.samples, stats, metrics, epoch + 1 == self.config.epochs)
+        return Gradient(flat.cpu().numpy(), np.array(touched), (info,))
 
     def warn(self, warning: str) -> None:
         """Have the driver log this, once."""
         self._envs.warn(warning)
 
     def make_optimizer(self) -> Optimizer:
-        """For modes whose workers make the updates."""
+        """Build an optimiser over this worker's weights, for modes whose workers make the updates."""
         return Optimizer(self.config, self.weights.slices, self.weights.values, self._bfloat16)
 
     @contextlib.contextmanager
@@ -169,13 +180,19 @@ class Worker:
             yield
         self._seconds[phase] += time.perf_counter() - started
 
-    def _moves_clip(self, epoch: int) -> bool:
-        """One update since the rollout is its own. The last epoch never moves the clip, or none would be clipped."""
-        overtaken = self._version > self._acting_version + 1
-        return overtaken and epoch == 1 and self.config.epochs > 2 and self.config.recipe > 2 and recipe.MOVE_CLIP
+    def _loss(self, batch: PolicyBatch, epoch: int) -> tuple[Tensor, dict[str, float]]:
+        objective = self.objective
+        predictions = batch.predict(self._bfloat16)
+        log_probs = predictions.log_probs
+        if epoch == 0:
+            batch.targets = objective.targets(batch.experience, log_probs, *batch.values_and_next(predictions))
+        else:
+            batch.targets = objective.retarget(batch.targets, log_probs, epoch, self._version - self._acting_version)
+        loss, metrics = objective.loss(predictions, batch.targets)
+        return loss, metrics | batch.metrics
 
-    def _answer_call(self, answer: CallAnswer) -> None:
-        self.link.ask(lambda mode, *arguments: mode.learner.call_answers.add(*arguments), self.id, answer)
+    def _answer_call(self, number: int, error: Exception | None) -> None:
+        self.link.ask(lambda mode, *answer: mode.learner.commands.answer(*answer), self.id, number, error)
 
     def _make_sampler(self, spec: RunSpec, device: torch.device) -> "Sampler | MultiAgentSampler":
         if not isinstance(self.network, PolicySet):
@@ -186,14 +203,29 @@ class Worker:
         matchmaker = Matchmaker(spec, self.id, self._fetch_past_policy)
         return MultiAgentSampler(self._envs, self.network, self.id, spec.config.seed, device, matchmaker)
 
-    def _fetch_past_policy(self, number: int) -> Checkpoint:
-        return self.link.ask(lambda mode, number: mode.learner.past_policy(number), number).result()
+    def _fetch_past_policy(self, number: int) -> PolicyState | None:
+        # A link asks again for as long as the answer is None, so the answer is a list.
+        return self.link.ask(lambda mode, number: [mode.learner.past_policy(number)], number).result()[0]
 
     def _stamped(self, stats: RolloutStats) -> RolloutStats:
-        """Add the time spent since the last push, and begin to wait for the reply."""
-        stats.seconds = dict(self._seconds)
+        """Add the faults, warnings and time since the last push, and begin to time the wait for the reply."""
+        faults, self._envs.faults = self._envs.faults, []
+        warnings = self._envs.warnings[self._warnings_sent :]
+        self._warnings_sent += len(warnings)
+        stamped = replace(stats, faults=faults, warnings=warnings, seconds=dict(self._seconds))
         self._seconds.clear()
-        stats.warnings = self._envs.warnings[self._warnings_sent :]
-        self._warnings_sent += len(stats.warnings)
         self._pushed_at = time.perf_counter()
-        return stats
+        return stamped
+
+
+def _with_advantage_statistics(batch: Batch) -> RolloutStats:
+    statistics = list(batch.stats.statistics)
+    for policy, each in batch.policies.items():
+        statistics[policy] += each.targets.measured
+    return replace(batch.stats, statistics=tuple(statistics))
+
+
+def _mean_by_name(rows: list[dict[str, float]]) -> dict[str, float]:
+    if len(rows) == 1:
+        return rows[0]
+    return {name: fmean(row[name] for row in rows if name in row) for each in rows for name in each}

@@ -3,7 +3,8 @@ import pytest
 import torch
 from harness import small
 
-from ray_a3c.algorithm.optimizers import Optimizer, learning_rate, orthogonalize
+from ray_a3c.algorithm.optimizers import Optimizer, orthogonalize
+from ray_a3c.algorithm.schedules import learning_rate
 from ray_a3c.models.flat import ParameterSlice
 
 SLICES = [
@@ -31,7 +32,7 @@ def test_rmsprop_has_epsilon_inside_the_root():
     assert weights.item() == pytest.approx(-0.316, abs=1e-3)
 
 
-@pytest.mark.parametrize(("settings", "kept"), [({}, 0.96), ({"muon_weight_decay": 1}, 0.9)])
+@pytest.mark.parametrize(("settings", "kept"), [({"muon_weight_decay": 0.4}, 0.96), ({"muon_weight_decay": 1}, 0.9)])
 def test_muon_shrinks_a_matrix_by_its_weight_decay_times_lr(settings, kept):
     weights = torch.ones(4)
     optimizer = Optimizer(small(**settings), [ParameterSlice("w", slice(0, 4), (2, 2), True)], weights)
@@ -58,7 +59,8 @@ def test_steps_equal_torchs_with_clipping_and_untouched_parameters(name, peers, 
     torch.manual_seed(0)
     weights = torch.randn(100)
     theirs = [where.view(weights).clone().requires_grad_() for where in SLICES]
-    ours, others = Optimizer(small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5), SLICES, weights), peers(theirs)
+    config = small(optimizer=name, max_grad_norm=3, muon_lr_ratio=5, muon_weight_decay=0.4)
+    ours, others = Optimizer(config, SLICES, weights), peers(theirs)
     for touched in ([1, 1, 1, 1], [1, 0, 0, 1], [0, 1, 1, 1], [1, 1, 1, 1], [0, 0, 0, 0], [1, 1, 1, 0]):
         flat = torch.randn(100)
         for where, parameter, used in zip(SLICES, theirs, touched, strict=True):

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy_envs import FIXED_IDS
 
-from ray_a3c.algorithm.losses import Targets, actor_critic_loss
-from ray_a3c.algorithm.returns import generalized_advantages
+from ray_a3c import Objective
+from ray_a3c.algorithm.objective import Targets
+from ray_a3c.algorithm.returns import generalized_advantages, sums_so_far
 
 
 @pytest.mark.parametrize("env", FIXED_IDS)
@@ -49,7 +50,7 @@ def test_advantages_equal_the_sum_written_out(seed, gamma, gae_lambda):
 def test_a_ratio_that_has_moved_far_enough_gets_no_gradient(ratio, advantage, slope):
     log_probability, zero = torch.tensor([math.log(ratio)], requires_grad=True), torch.zeros(1)
     targets = Targets(torch.tensor([float(advantage)]), zero, zero, torch.ones(1))
-    loss, _ = actor_critic_loss(log_probability, zero, zero, targets, small(clip_range=0.2))
+    loss = Objective(small(clip_range=0.2)).policy_loss(log_probability, targets)
     assert torch.autograd.grad(loss, log_probability)[0].item() == pytest.approx(slope)
 
 
@@ -61,6 +62,13 @@ def test_a_moved_clip_weights_by_the_policy_that_acted(since_acting, since_movin
     """Around the policy that acted, the first and the fourth would have no gradient. No weight is above 2."""
     log_probability, zero = torch.tensor([math.log(since_acting * since_moving)], requires_grad=True), torch.zeros(1)
     targets = Targets(torch.tensor([float(advantage)]), zero, zero, torch.ones(1))
-    moved = targets.around(torch.tensor([math.log(since_acting)]))
-    loss, _ = actor_critic_loss(log_probability, zero, zero, moved, small(clip_range=0.2))
+    objective = Objective(small(clip_range=0.2, epochs=4))
+    moved = objective.retarget(targets, torch.tensor([math.log(since_acting)]), epoch=1, updates_since_rollout=2)
+    loss = objective.policy_loss(log_probability, moved)
     assert torch.autograd.grad(loss, log_probability)[0].item() == pytest.approx(slope)
+
+
+def test_sums_so_far_go_on_from_the_last_rollout_skip_invalid_steps_and_restart():
+    values, valid, restarted = np.array([[1.0, 0, 1, 1, 1], [1, 0, 1, 1, 1], [0, 0, 1, 0, 0]])[..., None]
+    sums = sums_so_far(values, valid > 0, restarted > 0, 0.5, initial=np.array([4.0]))
+    assert sums.ravel().tolist() == [3, 3, 2.5, 1, 1.5]

@@ -17,7 +17,8 @@ from toy_envs import notes
 from ray_a3c import Config, train
 from ray_a3c.cli import main
 from ray_a3c.cli.display import WarningHandler
-from ray_a3c.cli.results import print_ranking, strict_json
+from ray_a3c.cli.results import print_ranking
+from ray_a3c.runs.files import strict_json
 from ray_a3c.tune.ranking import Trial, rank
 
 QUICK = ["--workers", "0", "--total-steps", "1e3", "--run-dir", "run"]

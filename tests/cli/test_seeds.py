@@ -13,7 +13,7 @@ from harness import Command, column, rows, wait_for
 from ray_a3c import Config
 from ray_a3c.cli import main
 from ray_a3c.cli.seeds import plan_seeds
-from ray_a3c.config.files import read_settings
+from ray_a3c.runs.settings import read_settings
 
 
 @pytest.mark.parametrize(
@@ -90,3 +90,18 @@ def test_a_seed_that_fails_does_not_stop_the_others():
     assert "seed 0: error:" in command.err
     assert command.err.endswith("error: 1 of 2 seeds failed: 0.\n")
     assert column("runs/seed-1", "return_mean") == [3]
+
+
+@pytest.mark.parametrize(
+    ("handler", "status", "reason"), [(signal.SIG_IGN, 0, "max_seconds"), (signal.SIG_DFL, 129, "interrupted")]
+)
+def test_a_hangup_stops_the_seeds_except_under_nohup(handler, status, reason):
+    command = Command(
+        *["train", "toy_envs:Fixed", "--seeds", "0", "--workers", "0", "--run-dir", "runs"],
+        *["--report-steps", "1000", "--total-steps", "1e9", "--max-seconds", "3"],
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, handler),
+    )
+    wait_for(lambda: Path("runs/seed-0/progress.csv").exists() and rows("runs/seed-0"))
+    os.killpg(command.pid, signal.SIGHUP)
+    assert command.finish().returncode == status, command.err
+    assert json.loads(Path("runs/seed-0/summary.json").read_text())["stop_reason"] == reason

@@ -1,6 +1,5 @@
 """The batch belongs to the run, whatever the number of workers."""
 
-import json
 import time
 from pathlib import Path
 
@@ -12,12 +11,12 @@ from harness import PLAIN_SGD, TESTS, gradient, parts, saved, simulated, small
 
 from ray_a3c import Config, resume, train
 from ray_a3c.cli import main
-from ray_a3c.config.files import read_settings
 from ray_a3c.config.settings import overridden
 from ray_a3c.learner.learner import Learner
 from ray_a3c.learner.noise_scale import NoiseScale
 from ray_a3c.messages import GradientInfo, Probe, RolloutStats, WorkerId
 from ray_a3c.modes.a3c import A3C
+from ray_a3c.runs.settings import read_settings
 from ray_a3c.training import resolve
 
 RUN = {"env": "toy_envs:Fixed", "total_envs": 32, "batch_size": 1024}
@@ -68,9 +67,22 @@ def test_derived_values_follow_the_workers_of_a_new_run_and_given_ones_stay():
 
 
 def test_the_gradients_per_update_of_a_released_config_follow_the_workers_too():
-    settings = json.loads((TESTS / "fixtures/released-weights.json").read_text())["mlp-serial"]["settings"]
+    settings = read_settings(TESTS / "fixtures/format-1/muon-embedding/config.yaml")
     config = resolved(**overridden(settings, {"workers": 64}))
-    assert (config.gradients_per_update, config.envs_per_worker, config.recipe) == (16, settings["envs_per_worker"], 1)
+    assert split(config) == (settings["envs_per_worker"], settings["rollout_length"], 16)
+
+
+@pytest.mark.parametrize(("mode", "count"), [("a3c", 1), ("hogwild", None), ("a2c", None)])
+def test_the_paper_preset_applies_each_gradient_however_many_workers_there_are(mode, count):
+    settings = {"env": "PongNoFrameskip-v4", "preset": "paper", "workers": 16, "mode": mode}
+    resolve.check_mode(resolve.check_code(Config(**settings))[0])
+    config = resolved(**settings)
+    assert (*split(config), config.sum_on_nodes) == (1, 5, count, False)
+
+
+def test_sixteen_workers_of_the_paper_preset_make_an_update_of_each_gradient():
+    learner = simulated(Config(env="CartPole-v1", preset="paper", model="mlp", workers=16, total_steps=400)).learner
+    assert learner.state.version == learner.ledger["sent"] >= 80
 
 
 def test_the_update_follows_the_workers_that_are_alive():

@@ -270,7 +270,7 @@ def test_an_atari_variant_is_preprocessed_as_the_plain_game_and_has_its_difficul
 
 
 def test_an_atari_id_for_ram_gives_ram():
-    envs = open_batch(register_atari("Ram-v0", obs_type="ram"), 1)
+    envs = open_batch(register_atari("Memory-v0", obs_type="ram"), 1)
     assert envs.spaces.observation == Box(0, 255, (128,), np.uint8)
 
 

@@ -180,7 +180,7 @@ def test_the_critic_of_a_clone_learns_at_the_full_rate_while_the_policys_rate_ri
     for _ in range(3):
         optimizer.step(-torch.ones_like(weights.values), np.ones(len(weights.slices), bool), lr=1.0)
     moved = {each.name.split(".")[0]: each.view(weights.values).mean().item() for each in weights.slices}
-    critic = {"critic_encoder": 3, "value_head": 3, "spent_head": 3}
+    critic = {"critic_encoder": 3, "value_head": 3, "elapsed_head": 3}
     assert moved == pytest.approx({"encoder": 0.006, "policy_head": 0.006, **critic})
 
 

@@ -4,15 +4,21 @@ import math
 import random
 import shutil
 from functools import partial
+from pathlib import Path
 
+import imageio_ffmpeg
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from click.testing import CliRunner
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from harness import small
+from toy_envs import Fixed
 from unruly_envs import BestEntity, Scripted, Walk, quick
 
 from ray_a3c import ConfigError, evaluate, export, load_policy, train
+from ray_a3c.cli import main
 from ray_a3c.inference.results import Evaluation
 
 
@@ -171,3 +177,58 @@ def test_onnx_gives_probabilities_for_each_part_of_the_actions():
     gears, pairs = session.run(["probabilities.gear", "probabilities.pair.0"], {"observation": np.uint8([[1]])})
     expected = load_policy("run").probabilities([1])
     np.testing.assert_allclose([*gears[0], *pairs[0]], [*expected["gear"], *expected["pair"][0]], atol=1e-6)
+
+
+def test_load_policy_imports_nothing_that_a_folder_names():
+    train(small())
+    Path("trap.py").write_text("open('sprung', 'w')")
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("toy_envs:", "trap:").replace("wrappers: []", "wrappers: [trap:w]"))
+    assert load_policy("run").act([0.0])[0] in (0, 1)
+    config.write_text(config.read_text().replace("model: auto", "model: trap:net"))
+    with pytest.raises(ConfigError, match="trap:net"):
+        load_policy("run")
+    assert not Path("sprung").exists()
+
+
+def test_evaluation_does_not_favour_short_episodes():
+    class Alternating(Fixed):
+        def reset(self, **kwargs):
+            self.length = 100 if self.length == 1 else 1
+            return super().reset(**kwargs)
+
+    train(small())
+    result = evaluate("run", 4, env=Alternating)
+    assert (result.returns, result.return_mean, result.capped) == ([1, 100, 1, 100], 50.5, 0)
+
+
+def test_an_env_that_never_ends_is_capped_and_the_result_says_so():
+    assert train(small(env_kwargs={"length": 10**9})).summary["return_mean"] is None
+    result = CliRunner().invoke(
+        main, ["evaluate", "run", "--episodes", "2", "--max-steps", "9", "--checkpoint", "best"]
+    )
+    assert "Mean return 9.00" in result.stdout
+    assert "2 of them reached the step cap" in result.stdout
+
+
+def test_evaluation_repeats_with_its_seed():
+    train(small("CartPole-v1"))
+    assert evaluate("run", 5, seed=1) == evaluate("run", 5, seed=1) != evaluate("run", 5, seed=2)
+
+
+@pytest.mark.parametrize(("env", "size"), [("CartPole-v1", (600, 400)), ("ALE/Pong-v5", (160, 210))])
+def test_videos_are_in_colour_with_no_screen(env, size, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    train(small(env, envs_per_worker=1, total_steps=1))
+    result = evaluate("run", 2, max_steps=20, video="-my %d videos")
+    assert result == evaluate("run", 2, max_steps=20)
+    for path, length in zip(sorted(Path("-my %d videos").absolute().iterdir()), result.lengths, strict=True):
+        about, *frames = imageio_ffmpeg.read_frames(str(path))
+        assert (about["size"], len(frames)) == (size, length + 1)
+        assert np.ptp(np.frombuffer(frames[-1], np.uint8).reshape(-1, 3), axis=1).max() > 50
+
+
+def test_an_env_that_cannot_render_says_so():
+    train(small())
+    with pytest.raises(ConfigError, match="cannot render"):
+        evaluate("run", video="videos")

@@ -1,6 +1,5 @@
 """The learner and workers on a GPU. None of this needs Ray, and the tests on real CUDA skip without it."""
 
-import copy
 import dataclasses
 
 import numpy as np
@@ -40,7 +39,7 @@ def test_only_host_arrays_leave_the_learner(device):
     for push in sent:
         A3C(learner).on_push(push)
     assert learner.weights.values.device.type == learner.optimizer.momentum.device.type == device
-    assert not holds_a_tensor([sent, learner.reply(), learner.reporter.take_status(with_checkpoint=True)])
+    assert not holds_a_tensor([sent, learner.reply(), learner.take_status(with_state=True)])
 
 
 @needs_cuda
@@ -53,7 +52,7 @@ def test_an_update_on_the_gpu_equals_the_cpus_and_its_checkpoint_loads_there(env
         A3C(on_cpu).on_push(push)
         A3C(on_gpu).on_push(push)
     np.testing.assert_allclose(on_gpu.reply().weights, on_cpu.reply().weights, atol=1e-4)
-    np.testing.assert_array_equal(Learner(spec, on_gpu.checkpoint()).reply().weights, on_gpu.reply().weights)
+    np.testing.assert_array_equal(Learner(spec, on_gpu.copy_state()).reply().weights, on_gpu.reply().weights)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -100,15 +99,6 @@ def test_a_gradient_of_a_gpu_worker_equals_the_cpus(env, recurrent, monkeypatch)
     (found,) = pushes(make_worker(spec, parts(spec.config)[1], CUDA), Learner(spec).reply(), 1)
     assert not holds_a_tensor(found)
     np.testing.assert_allclose(found.values, expected.values, atol=1e-4, rtol=1e-3)
-
-
-def test_a_checkpoint_of_a_gpu_learner_loads_on_the_cpu():
-    spec, sent = first_pushes("CartPole-v1", 2)
-    learner = Learner(spec)
-    A3C(learner).on_push(sent[0])
-    state = copy.deepcopy(learner.checkpoint())
-    state.record["device"] = "cuda"  # the only trace that a device leaves
-    np.testing.assert_array_equal(Learner(spec, state).reply().weights, learner.reply().weights)
 
 
 def test_a_gpu_that_fails_one_operation_gives_way_to_the_cpu_with_the_reason(monkeypatch, caplog):

@@ -6,12 +6,13 @@ from harness import COLUMNS, PLAIN_SGD, gradient, parts, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ray_a3c.config.settings import default_gradients_per_update
+from ray_a3c.config.batch import default_gradients_per_update
 from ray_a3c.envs.contract import Episode
 from ray_a3c.learner.learner import Learner
 from ray_a3c.learner.ledger import Ledger
 from ray_a3c.messages import Gradient, GradientInfo, RolloutStats, WorkerId
 from ray_a3c.models.moments import Moments
+from ray_a3c.models.statistics import Statistics
 from ray_a3c.modes.a3c import A3C
 
 
@@ -34,8 +35,8 @@ def test_an_episode_counts_once_whatever_becomes_of_its_gradient():
     learner, _ = sgd_learner(max_staleness=0)
 
     def with_episode(score):
-        moments = {"return": Moments(5, np.array(score), np.array(0.0))}
-        return RolloutStats(WorkerId(0, 0), 5, [(5, Episode(score, 5, {}))], moments)
+        statistics = (Statistics(returns=Moments(5, np.array(score), np.array(0.0))),)
+        return RolloutStats(WorkerId(0, 0), 5, [(5, Episode(score, 5, {}))], statistics)
 
     twice = gradient(learner, 1, 1, rollout=with_episode(10.0))
     stale = gradient(learner, 1, 2, rollout=with_episode(20.0))
@@ -51,7 +52,7 @@ def test_an_episode_counts_once_whatever_becomes_of_its_gradient():
         "duplicate": 1,
     }
     assert (state.episodes, state.env_steps, state.return_mean) == (2, 10, 15)
-    assert (state.statistics["return"].count, state.statistics["return"].mean) == (10, 15)
+    assert (state.statistics[0].returns.count, state.statistics[0].returns.mean) == (10, 15)
 
 
 def test_a_reply_is_a_value_that_later_updates_leave_alone():
@@ -79,7 +80,7 @@ def test_any_order_of_gradients_balances_and_equals_a_replay(deliveries, per_upd
     weight, version, pending, seen, counts, steps = 0.0, 0, [], set(), Counter(), 0
     for worker, incarnation, sequence, value, samples, staleness, restore in deliveries:
         if restore:
-            learner = Learner(spec, learner.checkpoint())
+            learner = Learner(spec, learner.copy_state())
         rollout = RolloutStats(WorkerId(worker, incarnation), samples)
         A3C(learner).on_push(
             gradient(learner, value, sequence, samples, worker, incarnation, version - staleness, rollout)

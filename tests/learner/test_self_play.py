@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from click.testing import CliRunner
 from gymnasium.spaces import Discrete
-from harness import PLAIN, TESTS, assert_balanced, checkpoints, column, make_worker, parts, rows, saved, small
+from harness import PLAIN, TESTS, assert_balanced, checkpoints, column, make_worker, parts, record, rows, saved, small
 from toy_games import FirstWins, Kuhn, Nim, Script, Simultaneous, kuhn_exploitability, take_one
 
 from ray_a3c import Config, ConfigError, compare, evaluate, export, load_policy, plot, resume, train
@@ -18,8 +18,9 @@ from ray_a3c.cli import main
 from ray_a3c.learner import pool
 from ray_a3c.learner.learner import Learner
 from ray_a3c.learner.pool import OpponentPool
-from ray_a3c.messages import Checkpoint, Reply
-from ray_a3c.runs.checkpoints import read_checkpoint
+from ray_a3c.messages import Reply
+from ray_a3c.models.saved_policy import PolicyState
+from ray_a3c.models.statistics import Statistics
 
 QUICK = {"workers": 0, "total_envs": 16, "batch_size": 128, "model_kwargs": {"width": 32}, "lr": 0.005}
 
@@ -35,9 +36,9 @@ def position(stones):
 
 
 def pool_of(*versions):
-    members = OpponentPool(None)
+    members = OpponentPool()
     for version in versions:
-        members.add_if_due(version, lambda: Checkpoint({"weights/w": np.ones(1)}, {}))
+        members.add_if_due(version, lambda: PolicyState({"w": np.ones(1)}, (), False))
     return members
 
 
@@ -65,18 +66,18 @@ def test_past_policies_that_still_win_are_drawn_more_and_stay_longest():
         members.rate(100, 1)
     chances = members.chances
     assert [chances[0] / chances[50], chances[100] / chances[50]] == pytest.approx([1.01 / 0.26, 0.01 / 0.26], 1e-3)
-    members.add_if_due(10_000, lambda: Checkpoint({}, {}))
+    members.add_if_due(10_000, lambda: PolicyState({}, (), False))
     assert set(members.chances) == set(chances) - {100} | {10_000}
 
 
 def test_a_worker_fetches_each_past_policy_once_and_trains_on_none_of_its_moves():
     spec, envs = parts(small(FirstWins, past_opponents=1, **PLAIN))
     learner, worker, asked = Learner(spec), make_worker(spec, envs), []
-    learner.grow_pool()
+    learner.pool.add_if_due(0, learner.policy)
 
     def ask(method, number):
         asked.append(number)
-        return type("Answer", (), {"result": lambda: learner.past_policy(number)})
+        return type("Answer", (), {"result": lambda: [learner.past_policy(number)]})
 
     worker.link.ask = ask
     worker.load(learner.reply())
@@ -85,7 +86,7 @@ def test_a_worker_fetches_each_past_policy_once_and_trains_on_none_of_its_moves(
     assert asked == [0]
     assert [(batch.stats.steps, batch.samples) for batch in batches] == [(32, 16)] * 3
     assert sorted(episode.rated for _, episode in batches[0].stats.episodes) == [(0, 0)] * 8 + [(0, 1)] * 8
-    worker.load(Reply(1, None, {}, stop=False, opponents={7: 1.0}))  # it has left the pool by the time it is drawn
+    worker.load(Reply(1, None, (Statistics(),), stop=False, opponents={7: 1.0}))  # 7 has left the pool
     worker.collect()
     assert worker.collect().samples == 32
 
@@ -99,7 +100,7 @@ def test_self_play_finds_the_winning_moves_and_says_so_by_its_rating(nim):
     assert float(reports[-1]["return/a"]) == -float(reports[-1]["return/b"]) > 0.8
     assert float(reports[-1]["elo"]) > 1050
     best = max(reversed(reports), key=lambda row: float(row["elo"]))
-    assert read_checkpoint(nim / "checkpoints/best.safetensors").record["env_steps"] == int(best["env_steps"])
+    assert record(nim / "checkpoints/best.safetensors")["env_steps"] == int(best["env_steps"])
     assert compare(nim).metric == "elo"
     assert "Elo rating" in plot(nim, output="curve.svg").read_text()
     assert not (nim / "faults.log").exists()
@@ -107,10 +108,10 @@ def test_self_play_finds_the_winning_moves_and_says_so_by_its_rating(nim):
 
 def test_the_pool_and_its_ratings_survive_a_resume(nim):
     shutil.copytree(nim, "run")
-    before, policies = read_checkpoint(checkpoints("run")[-1]).record["pool"], saved("run", "pool/")
+    before, policies = record(checkpoints("run")[-1])["pool"], saved("run", "pool/")
     assert len(before["members"]) > 5
     assert "an Elo rating of 1" in invoke("resume", "run", "--total-steps", 15_200)
-    after = read_checkpoint(checkpoints("run")[-1]).record["pool"]
+    after = record(checkpoints("run")[-1])["pool"]
     assert after["rating"] == pytest.approx(before["rating"], abs=30)
     assert [member[:2] for member in after["members"]][: len(before["members"])] == [m[:2] for m in before["members"]]
     assert all(np.array_equal(array, saved("run", f"pool/{name}")[""]) for name, array in list(policies.items())[::9])
@@ -120,9 +121,9 @@ def test_a_saved_self_play_run_opens_and_resumes():
     shutil.copytree(TESTS / "fixtures/self-play-format-1", "run")
     for agent, expected in json.loads(Path("run/expected.json").read_text()).items():
         assert load_policy("run", agent=agent).probabilities(position(6)) == pytest.approx(expected, abs=1e-5)
-    members = read_checkpoint(checkpoints("run")[-1]).record["pool"]["members"]
+    members = record(checkpoints("run")[-1])["pool"]["members"]
     assert resume("run", total_steps=700).summary["env_steps"] >= 700
-    assert read_checkpoint(checkpoints("run")[-1]).record["pool"]["members"][1][:2] == members[1][:2]
+    assert record(checkpoints("run")[-1])["pool"]["members"][1][:2] == members[1][:2]
 
 
 def test_kuhn_pokers_exploitability_is_that_of_the_literature():
@@ -266,7 +267,7 @@ def test_self_play_with_a_policy_each_learns_in_every_mode_on_ray(shared_ray, mo
     assert_balanced(summary["ledger"])
     assert summary["elo"] > 1020
     assert evaluate("run", 20, opponent="random", greedy=True).agent_returns["a"] == 1
-    assert len(read_checkpoint(checkpoints("run")[-1]).record["pool"]["members"]) > 2
+    assert len(record(checkpoints("run")[-1])["pool"]["members"]) > 2
 
 
 def test_a_search_ranks_self_play_by_rating(shared_ray):

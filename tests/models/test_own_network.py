@@ -1,25 +1,26 @@
 """A user's network works as it does in plain torch, and may give its own policy outputs."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete
+from exporting import anything, assert_export_agrees
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from harness import saved, small
 from torch import nn
 from unruly_envs import BestEntity, quick
 
-from ray_a3c import Config, ConfigError, evaluate, train
+from ray_a3c import Config, ConfigError, evaluate, load_policy, train
 from ray_a3c.envs.spaces import Spaces
 from ray_a3c.models.flat import FlatWeights
 from ray_a3c.models.network import Network
 from ray_a3c.models.spec import NetworkSpec
+from ray_a3c.models.statistics import Statistics
 
 STACK = Box(0, 255, (4, 20, 24, 3), np.uint8)
 
 
-def spec(observation_space, saved_names=None, **settings):
-    return NetworkSpec.of(Config(env="-", **settings), Spaces(observation_space, Discrete(2)), saved_names)
+def spec(observation_space, **settings):
+    return NetworkSpec.of(Config(env="-", **settings), Spaces(observation_space, Discrete(2)))
 
 
 class Viewing(nn.Module):
@@ -51,14 +52,6 @@ def test_each_colour_of_each_stacked_frame_is_a_channel(channels_first):
     given = by_channel if channels_first else frames
     network = Network.build(spec(Box(0, 255, given.shape[1:], np.uint8)))
     torch.testing.assert_close(network.prepare([given])[0], by_channel.flatten(1, 2) / 255)
-
-
-@pytest.mark.parametrize("space", [STACK, Dict(map=Box(0, 255, (20, 20), np.uint8), stack=STACK)])
-@pytest.mark.parametrize("convolved", [False, True])
-def test_the_saved_names_say_whether_stacked_frames_are_convolved(space, convolved):
-    saved = Network.build(replace(spec(space), stacks_are_images=convolved)).state_dict()
-    Network.build(spec(space, [f"weights/{name}" for name in saved])).load_state_dict(saved)
-    assert any("first.weight" in name for name in saved) != convolved
 
 
 @pytest.mark.parametrize(("space", "width"), [(Box(0, 1, (2,)), 10**7), (STACK, 10**11), (Discrete(10**13), 8)])
@@ -103,7 +96,7 @@ def test_a_part_may_share_one_normaliser_across_its_rows_or_skip_it(treatment, e
 
     network = Network.build(spec(Box(0, 99, (2, 2)), model=factory))
     rollout = np.float32([[[[0, 10], [2, 30]]]])
-    network.set_statistics(network.measure([rollout], np.ones((1, 1), bool), {}))
+    network.set_statistics(network.measure([rollout], np.ones((1, 1), bool), Statistics()))
     np.testing.assert_allclose(network.prepare([torch.from_numpy(rollout[0])])[0][0], expected, rtol=1e-6)
 
 
@@ -118,3 +111,36 @@ def test_a_part_may_share_one_normaliser_across_its_rows_or_skip_it(treatment, e
 def test_own_outputs_or_normalisers_that_do_not_fit_are_refused(attributes, settings, message):
     with pytest.raises(ConfigError, match=message):
         train(quick(BestEntity, model=type("Wrong", (Scorer,), attributes), **settings))
+
+
+def test_a_users_network_gets_nested_inputs_and_loads_only_when_trusted():
+    space = Dict(picture=Box(0, 255, (3, 16, 16), np.uint8), pair=Tuple([Discrete(3), Box(-1, 1, (2,))]))
+    train(anything(space, Box(-1, 1, (2,)), model="toy_models:Nested", model_kwargs={"width": 6}, recurrent="gru"))
+    assert saved("run")["encoder.module.rest.weight"].shape == (6, 5)
+    with pytest.raises(ConfigError, match="trust_code=True"):
+        load_policy("run")
+    assert load_policy("run", trust_code=True).act(space.sample())[1].shape == (2 * 2 * 2 + 6,)
+    assert_export_agrees("run", batch=[1, 7], model="toy_models:Nested")
+
+
+@pytest.mark.parametrize(
+    ("factory", "message"),
+    [
+        (lambda _: nn.Sequential(nn.Linear(1, 4), nn.BatchNorm1d(4)), "layer '1', a BatchNorm1d"),
+        (lambda _: nn.Sequential(nn.Sequential(nn.Dropout())), "layer '0.0', a Dropout"),
+        (lambda _: nn.Linear(9, 4), "fails on a batch"),
+        (lambda _: nn.Flatten(0), r"features of shape \(2, N\)"),
+        (lambda _: None, "must return a torch module"),
+        ("nature", "needs an image"),
+    ],
+)
+def test_a_network_that_cannot_work_is_refused_at_the_start(factory, message, tmp_path):
+    with pytest.raises(ConfigError, match=message):
+        train(small(model=factory))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_network_with_nothing_to_train_but_heads_and_a_frozen_batch_norm_is_fine():
+    summary = train(small(model=lambda _: nn.BatchNorm1d(1).eval().requires_grad_(False))).summary
+    assert summary["ledger"]["applied"] == 9
+    assert saved("run")["encoder.module.running_mean"] == 0

@@ -3,25 +3,25 @@
 import json
 import math
 import tempfile
-from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
+from exporting import anything, assert_export_agrees
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, OneOf, Sequence, Text, Tuple
-from harness import PLAIN, column, make_worker, parts, saved, small
+from harness import PLAIN, collected, column, make_worker, parts, saved, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy_envs import Anything, register_with_every_adapter
 
-from ray_a3c import ConfigError, TrainingError, evaluate, export, load_policy, train
+from ray_a3c import ConfigError, TrainingError, evaluate, load_policy, train
 from ray_a3c.envs.spaces import space_from_json, space_to_json
 from ray_a3c.models.acting import NumpyMLP
 from ray_a3c.models.devices import CPU
 from ray_a3c.models.moments import Moments
 from ray_a3c.models.parts.cores import Core
 from ray_a3c.models.parts.distributions import ActionDistribution
+from ray_a3c.models.statistics import Statistics
 
 VECTOR = Box(-5, 5, (3,))
 ANYTHING_IDS = register_with_every_adapter("Anything", Anything)
@@ -61,47 +61,6 @@ def nested(options):
     )
 
 
-def anything(observation_space, action_space, env="toy_envs:Anything", mask=None, reward=1.0, **changes):
-    kwargs = {"observation_space": observation_space, "action_space": action_space, "mask": mask, "reward": reward}
-    return small(env, env_kwargs=kwargs, **{"total_steps": 96, "max_failures": 0, **changes})
-
-
-def assert_export_agrees(run_dir, batch, mask=None, **code):
-    """Two steps of `batch` episodes, fed as the file's own contract says."""
-    policy = load_policy(run_dir, **code)
-    session = onnxruntime.InferenceSession(export(run_dir, Path(run_dir, "onnx/policy.onnx"), **code))
-    assert [path.name for path in Path(run_dir, "onnx").iterdir()] == ["policy.onnx"]
-    contract = json.loads(session.get_modelmeta().custom_metadata_map["ray_a3c"])
-
-    def at(value, entry):
-        for key in entry["path"]:
-            value = value[key]
-        return value
-
-    policy.observation_space.seed(0)
-    for size in batch:
-        states, feed = [None] * size, {}
-        for _ in range(2):
-            observations = [policy.observation_space.sample() for _ in range(size)]
-            acted = [policy.act(*pair, greedy=True, mask=mask) for pair in zip(observations, states, strict=True)]
-            actions, states = zip(*acted, strict=True)
-            assert all(map(policy.action_space.contains, actions))
-            assert policy.action_space.contains(policy.act(observations[0], mask=mask)[0])
-            for entry in contract["inputs"]:
-                if "path" in entry:
-                    feed[entry["name"]] = np.array([at(value, entry) for value in observations], entry["dtype"])
-                elif entry["name"] == "action_mask":
-                    feed["action_mask"] = np.tile(np.array(mask, bool), (size, 1))
-                else:
-                    feed.setdefault("state", np.zeros((size, *entry["shape"]), entry["dtype"]))
-            for entry, found in zip(contract["outputs"], session.run(None, feed), strict=True):
-                expected = [at(action, entry) for action in actions] if "path" in entry else states
-                np.testing.assert_allclose(found, expected, atol=1e-5)
-                assert found.dtype == entry["dtype"]
-                if entry["name"] == "next_state":
-                    feed["state"] = found
-
-
 @settings(max_examples=6)
 @given(nested(OBSERVATIONS), nested(ACTIONS), st.sampled_from(["none", "lstm", "gru"]))
 def test_any_nested_spaces_train_act_and_export_alike(observation_space, action_space, recurrent):
@@ -129,7 +88,7 @@ def test_acting_in_numpy_follows_the_network(space, normalise):
     network, raw = worker.network, envs.observations[0]
     worker.weights.values.normal_(0, 0.1)
     variance = np.geomspace(1e-4, 4, raw[0].size).reshape(space.shape)  # so that some values are clipped
-    network.set_statistics({"observation.0": Moments(9, raw.mean(axis=0), variance)})
+    network.set_statistics(Statistics({0: Moments(9, raw.mean(axis=0), variance)}))
     expected, _ = network.unroll(network.prepare([torch.from_numpy(raw)]), None, None)
     torch.testing.assert_close(NumpyMLP.through(network, len(raw), CPU)([raw]), expected, atol=1e-4, rtol=0)
 
@@ -205,7 +164,7 @@ def test_masks_of_nested_actions_through_each_adapter(env):
     actions = Dict(move=MultiDiscrete([2, 3]), force=Box(-1, 1, (1,)), tool=Discrete(2))
     mask = {"move": np.array([0, 1, 1, 0, 0]), "tool": np.array([0, 1])}
     spec, envs = parts(anything(VECTOR, actions, env, mask, rollout_length=16))
-    rollout = make_worker(spec, envs).collect().rollout
+    rollout = collected(make_worker(spec, envs)).experience.rollout
     _, moves, tools = (choices.numpy()[rollout.valid] for choices in rollout.raw_actions)
     assert (moves == [1, 0]).all()
     assert (tools == 1).all()
@@ -250,7 +209,7 @@ def test_the_gradients_pass_remembers_what_acting_did(env):
     spec, envs = parts(anything(VECTOR, Box(-1, 1, (2,)), env, recurrent="lstm", **PLAIN))
     worker = make_worker(spec, envs)
     worker.network.distribution.parts[0].log_std.data.fill_(-50)  # so a choice is the policy's output itself
-    rollout = [worker.collect().rollout for _ in range(2)][-1]
+    rollout = [collected(worker).experience.rollout for _ in range(2)][-1]
     inputs = worker.network.prepare([torch.from_numpy(rollout.observations[0]).flatten(0, 1)])
     outputs, _ = worker.network.unroll(inputs, rollout.first_state, torch.from_numpy(rollout.restarted))
     assert rollout.first_state.any()

@@ -1,28 +1,15 @@
 """The modes' own lines, played by the serial runner."""
 
-import json
-
 import numpy as np
 import pytest
-from harness import PLAIN_SGD, TESTS, Command, assert_balanced, gradient, parts, rows, saved, simulated, small
+from harness import PLAIN_SGD, Command, assert_balanced, gradient, parts, rows, saved, simulated, small
 
-from ray_a3c import Config, train
+from ray_a3c import train
 from ray_a3c.learner.learner import Learner
-from ray_a3c.messages import WorkerId
+from ray_a3c.messages import Gradient, WorkerId
 from ray_a3c.modes import MODES
 from ray_a3c.modes.a2c import A2C
-
-RELEASED = json.loads((TESTS / "fixtures/released-weights.json").read_text())
-
-
-@pytest.mark.parametrize("case", RELEASED)
-def test_the_settings_of_a_released_run_give_its_weights(case, request):
-    """The fixture holds a run's config.yaml, and four weights of each tensor. The tolerance is for other CPUs."""
-    if RELEASED[case]["settings"]["workers"]:
-        request.getfixturevalue("shared_ray")
-    weights = saved(train(Config(**RELEASED[case]["settings"])).run_dir)
-    for name, expected in RELEASED[case]["weights"].items():
-        np.testing.assert_allclose(weights[name].ravel()[:4], expected, atol=2e-3, err_msg=name)
+from ray_a3c.modes.a3c import A3C
 
 
 def test_modes_import_neither_ray_nor_torch():
@@ -41,7 +28,7 @@ def test_no_workers_honours_the_mode():
 def test_simulated_workers_take_turns_in_an_order_that_the_seed_fixes(mode):
     config = small("toy_envs:Cue", mode=mode, workers=5, epochs=2, total_steps=2000, report_steps=1000)
     first, second = simulated(config), simulated(config)
-    np.testing.assert_equal(first.learner.checkpoint().arrays, second.learner.checkpoint().arrays)
+    np.testing.assert_equal(first.learner.optimizer.pack(), second.learner.optimizer.pack())
     assert_balanced(first.learner.ledger.counts())
     assert (first.reports[0]["staleness_mean"] > 1) == (mode != "a2c")
     assert first.learner.ledger["applied"] == first.learner.state.version * (5 if mode == "a2c" else 1)
@@ -64,3 +51,24 @@ def test_a2c_waits_for_every_worker_but_one_that_left_and_lets_a_new_one_in_betw
     assert mode.on_push(gradient(learner, 1, 2)) == {}
     assert mode.on_leave(second).keys() == {first, late}
     assert learner.state.version == 2
+
+
+@pytest.mark.parametrize("last_epochs", [(True, False), (False, True)])
+def test_a_nodes_mean_waits_for_the_update_if_any_of_its_workers_is_between_epochs(last_epochs):
+    learner = Learner(parts(small(**PLAIN_SGD, gradients_per_update=3))[0])
+    mode = A3C(learner)
+    workers = {learner.add_worker(WorkerId(index, -1)) for index in range(3)}
+    first, second = (gradient(learner, 1, 1, worker=index, last_epoch=last) for index, last in enumerate(last_epochs))
+    assert mode.on_push(Gradient(first.values, first.touched, first.infos + second.infos)) == {}
+    assert mode.on_push(gradient(learner, 1, 1, worker=2)).keys() == workers
+
+
+@pytest.mark.parametrize("last_epochs", [(True, False), (False, True)])
+def test_a_late_worker_joins_no_round_while_any_worker_of_a_node_is_between_epochs(last_epochs):
+    learner = Learner(parts(small(**PLAIN_SGD, mode="a2c"))[0])
+    mode = A2C(learner)
+    workers = [learner.add_worker(WorkerId(index, -1)) for index in range(2)]
+    mode.on_join(workers[0])
+    mode.on_join(learner.add_worker(WorkerId(2, -1)))
+    first, second = (gradient(learner, 1, 1, worker=index, last_epoch=last) for index, last in enumerate(last_epochs))
+    assert mode.on_push(Gradient(first.values, first.touched, first.infos + second.infos)).keys() == set(workers)

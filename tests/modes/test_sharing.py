@@ -22,12 +22,13 @@ from harness import (
     until,
     wait_for,
 )
+from textbook import witnessed_run
 from toy_envs import notes
 
 from ray_a3c import ConfigError, Trainer, load_policy, resume, shared_memory, train
 from ray_a3c.models.network import Network
 from ray_a3c.modes import MODES
-from ray_a3c.runtime.runner import open_runner
+from ray_a3c.runtime.opening import open_runner
 
 
 def test_one_worker_and_one_seed_give_the_same_weights_in_every_mode_and_through_a_resume(shared_ray):
@@ -38,7 +39,9 @@ def test_one_worker_and_one_seed_give_the_same_weights_in_every_mode_and_through
         train(config.replace(mode=mode, workers=1, run_dir=mode))
         resume(mode, total_steps=480)
         for name, expected in saved("run", "").items():
-            np.testing.assert_allclose(saved(mode, "")[name], expected, atol=1e-5, err_msg=f"{mode} {name}")
+            np.testing.assert_allclose(
+                saved(mode, "")[name], expected.astype(float), atol=1e-5, err_msg=f"{mode} {name}"
+            )
 
 
 @pytest.mark.parametrize(("mode", "lock"), [("a3c", False), ("hogwild", True), ("allreduce", False)])
@@ -202,7 +205,7 @@ def test_two_allreduce_runs_share_a_host_with_stale_variables_in_their_shells(sh
 DDP = """
 import sys, torch
 from harness import saved
-from test_learning import plain_loss, witnessed_config, witnessed_steps
+from textbook import plain_loss, witnessed_config, witnessed_steps
 
 class Net(torch.nn.Module):
     def __init__(self, weights):
@@ -224,9 +227,7 @@ print("equal")
 
 
 def test_a_two_rank_update_equals_distributed_data_parallels(shared_ray, tmp_path):
-    from test_learning import witnessed_config
-
-    assert train(witnessed_config(tmp_path).replace(mode="allreduce")).summary["updates"] == 1
+    assert witnessed_run(tmp_path, "allreduce").summary["updates"] == 1
     ranks = [Command(rank, script=DDP, environment={"GLOO_SOCKET_IFNAME": "lo"}) for rank in (0, 1)]
     assert [rank.finish().out for rank in ranks] == ["equal\n"] * 2, ranks[0].err
 

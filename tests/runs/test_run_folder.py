@@ -4,7 +4,6 @@ import csv
 import errno
 import os
 import shlex
-import shutil
 from collections import OrderedDict
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import pytest
 import safetensors
 import yaml
 from click.testing import CliRunner
-from harness import checkpoints, column, contents, rows, small
+from harness import checkpoints, column, contents, rows, saved, small
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -22,9 +21,10 @@ from toy_envs import Fixed
 
 from ray_a3c import Config, ConfigError, load_policy, make_env, plot, resume, train
 from ray_a3c.cli import main
-from ray_a3c.config.files import config_text, is_placeholder, read_settings
+from ray_a3c.config.files import config_text, is_placeholder
 from ray_a3c.runs.checkpoints import read_warm_start
 from ray_a3c.runs.events import Events
+from ray_a3c.runs.settings import read_settings
 from ray_a3c.runs.tables import Table, read_table
 
 
@@ -43,11 +43,13 @@ def test_a_run_whose_checkpoints_were_deleted_is_refused_and_left_alone(deleted)
 def test_a_warm_start_is_one_file_or_a_runs_last_checkpoint_or_else_its_best(caplog):
     train(small())
     first, last = checkpoints("run")
-    np.testing.assert_equal(read_warm_start(first).arrays, load_file(first))
-    np.testing.assert_equal(read_warm_start("run").arrays, load_file(last))
+    np.testing.assert_equal(read_warm_start(first).policy.weights, saved("run", which=0))
+    np.testing.assert_equal(read_warm_start("run").policy.weights, saved("run"))
     first.unlink()
     last.unlink()
-    np.testing.assert_equal(read_warm_start("run").arrays, load_file("run/checkpoints/best.safetensors"))
+    best = load_file("run/checkpoints/best.safetensors")
+    for name, array in read_warm_start("run").policy.weights.items():
+        np.testing.assert_equal(array, best[f"weights/{name}"])
     assert "starts from its best" in caplog.text
 
 
@@ -209,13 +211,6 @@ def test_a_run_with_an_argument_too_large_to_save_says_so_and_opens(caplog):
     with pytest.raises(ConfigError, match="env_kwargs"):
         make_env("run")
     assert resume("run", env_kwargs=kwargs, total_steps=640).summary["env_steps"] == 640
-
-
-def test_a_released_folder_with_large_arguments_opens():
-    shutil.copytree(Path(__file__).parent / "fixtures/format-1/blackjack", "run")
-    path = Path("run/config.yaml")
-    path.write_text(path.read_text().replace("env_kwargs: {}", f"env_kwargs:\n  cells: {[0] * 21_000}"))
-    assert load_policy("run").act((10, 5, 0))[0] in (0, 1)
 
 
 def test_the_command_that_a_refused_resume_prints_starts_from_the_best_weights():

@@ -10,9 +10,8 @@ from harness import PLAIN_SGD, actor_pids, assert_balanced, column, rows, saved,
 from toy_envs import notes
 
 from ray_a3c import ConfigError, Trainer, train
-from ray_a3c.config.files import read_settings
 from ray_a3c.modes import MODES
-from ray_a3c.runtime.cluster import ray_private
+from ray_a3c.runs.settings import read_settings
 from ray_a3c.training.driver import REPORTS_AHEAD
 
 
@@ -100,15 +99,3 @@ def test_a_run_outlives_its_heartbeat_monitor(shared_ray, tmp_path):
         until(trainer, lambda _: actor_pids("HeartbeatMonitor") not in ([], [first]))
     assert set(np.diff(column("run", "env_steps")[:-1])) == {32}
     assert trainer.summary["worker_restarts"] == 0
-
-
-def test_a_missing_private_name_of_ray_costs_only_its_nicety(monkeypatch):
-    from ray._private import node, state
-
-    monkeypatch.delattr(node.Node, "start_monitor")
-    monkeypatch.delattr(state, "available_resources_per_node")
-    original = node.Node.start_log_monitor
-    with ray_private.without_idle_servers():
-        assert node.Node.start_log_monitor is not original
-    assert node.Node.start_log_monitor is original
-    assert ray_private.free_resources_by_node() is None

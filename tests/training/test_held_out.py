@@ -54,7 +54,7 @@ def scores(name="eval/return_mean"):
 
 
 def best_steps():
-    return Checkpoints(Path("run")).load("best").record["env_steps"]
+    return Checkpoints(Path("run")).load("best").policy.env_steps
 
 
 def test_each_evaluation_is_in_the_report_of_its_weights_and_the_last_weights_get_one(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from harness import PLAIN_SGD, Command, assert_balanced, column, gradient, in_the_learner, parts, saved, small
+from textbook import plain_loss, witnessed_config, witnessed_run, witnessed_steps
 from toy_envs import note, notes
 
 from ray_a3c import Config, ConfigError, Trainer, evaluate, load_policy, train
@@ -31,53 +32,15 @@ def test_four_workers_all_ones_gradients_are_each_applied_once(shared_ray):
     batches = [[gradient(learner, 1, count, worker=worker) for count in range(1, 101)] for worker in range(4)]
     ray.get([send.remote(pushes) for pushes in batches])
     moved = learner.reply().weights - ray.get(actor.join.remote(workers[0], Versions())).weights
-    ledger = ray.get(actor.checkpoint.remote(False)).checkpoint.record["books"]["ledger"]["counts"]
+    ledger = ray.get(actor.checkpoint.remote(False)).state.ledger
     np.testing.assert_allclose(moved, 4.0, atol=1e-4)
     assert ledger["sent"] == ledger["received"] == ledger["applied"] == 400
 
 
-def plain_loss(weights, steps_by_env, config):
-    """The textbook actor-critic loss, written with none of the product's code."""
-
-    def run(tower, head, observation):
-        hidden = torch.tensor(observation)
-        for layer in (f"{tower}.first", f"{tower}.second"):
-            hidden = torch.tanh(weights[f"{layer}.weight"] @ hidden + weights[f"{layer}.bias"])
-        return weights[f"{head}.weight"] @ hidden + weights[f"{head}.bias"]
-
-    losses = []
-    for steps in steps_by_env:
-        advantage = 0.0
-        for step in reversed(steps):
-            value, next_value = (run("critic_encoder", "value_head", step[key])[0] for key in ("before", "after"))
-            error = step["reward"] + config.gamma * next_value.item() - value.item()  # episodes end by time limit
-            advantage = error + (0 if step["ended"] else config.gamma * config.gae_lambda * advantage)
-            policy = torch.distributions.Categorical(logits=run("encoder", "policy_head", step["before"]))
-            losses.append(
-                -advantage * policy.log_prob(torch.tensor(step["action"]))
-                + config.value_coef * (value - (value.item() + advantage)) ** 2
-                - config.entropy_coef * policy.entropy()
-            )
-    return torch.stack(losses).mean()
-
-
-def witnessed_config(folder):
-    """One round of two workers, whose envs write down every step."""
-    kwargs = {"folder": folder, "steps": True, "ending": "truncated"}
-    settings = {"lr": 0.1, "gamma": 0.99, "gae_lambda": 0.9, "entropy_coef": 0.3, "normalize_advantages": False}
-    settings["recipe"] = 1  # its random value head gives every layer a gradient in the first update
-    return small("toy_envs:Witness", env_kwargs=kwargs, workers=2, total_steps=64, **settings, **PLAIN_SGD)
-
-
-def witnessed_steps(folder):
-    return [[step for step in notes(folder, "step") if step["index"] == index] for index in range(8)]
-
-
 def test_one_a2c_update_equals_a_plain_autograd_update_on_the_same_data(shared_ray, tmp_path):
-    config = witnessed_config(tmp_path).replace(mode="a2c")
-    assert train(config).summary["updates"] == 1
+    assert witnessed_run(tmp_path, "a2c").summary["updates"] == 1
     weights = {name: torch.tensor(array, requires_grad=True) for name, array in saved("run", which=0).items()}
-    plain_loss(weights, witnessed_steps(tmp_path), config).backward()
+    plain_loss(weights, witnessed_steps(tmp_path), witnessed_config(tmp_path)).backward()
     for name, weight in weights.items():
         assert weight.grad.abs().max() > 1e-5
         np.testing.assert_allclose(saved("run")[name], (weight - 0.1 * weight.grad).detach(), atol=2e-7, rtol=1e-5)

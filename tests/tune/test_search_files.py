@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from harness import TESTS, Command, column, rows
+from harness import TESTS, Command, column, rows, wait_for
 
 from ray_a3c import ConfigError
 from ray_a3c.cli import main
@@ -40,6 +40,7 @@ def test_a_search_file_as_people_type_it_is_the_clean_files_search():
         ),
         (CLEAN + "seed: yes", "search.yaml, line 6: seed should be a whole number, 0 or more, not True."),
         (CLEAN.replace("env", "lr: -1, env"), "search.yaml, line 1: lr should be greater than or equal to 0, not -1."),
+        (CLEAN.replace("env", "recipe: 2, env"), "search.yaml, line 1: unknown setting 'recipe'."),
         (CLEAN.replace("lr", "address"), "search.yaml, line 3: address cannot be searched."),
         ("config: {env: CartPole-v1}\nspace: []", "search.yaml, line 2: 'space' should be a mapping of settings"),
     ],
@@ -53,8 +54,9 @@ def test_an_error_names_the_line_and_the_cause(text, message):
 @pytest.mark.skipif(
     sys.version_info[:2] != (3, 11), reason="Tune's state holds the bytecode of the Python that wrote it"
 )
-def test_a_search_that_the_release_began_is_finished_from_a_copy():
-    shutil.copytree(TESTS / "fixtures/search-format-1", ".", dirs_exist_ok=True)
+@pytest.mark.parametrize("name", ["search-format-1", "search-with-recipe-format-1"])
+def test_a_search_that_the_release_began_is_finished_from_a_copy(name):
+    shutil.copytree(TESTS / "fixtures" / name, ".", dirs_exist_ok=True)
     earlier = {run: rows(run) for run in Path("found/trials").glob("*/run")}
     command = Command("tune", "search.yaml", "--resume").finish()
     assert command.returncode == 0, command.err
@@ -133,3 +135,14 @@ def test_asha_stops_the_trials_that_are_worse_by_the_metric():
     assert found == [("1", 2, 4, "2")] * 2 + [("2", 5, 10, "2")] * 2
     assert [int(row["env_steps"]) >= 4000 for row in results] == [True, True, False, False]
     assert command.out.splitlines()[-4].split()[:5] == ["rank", "length_mean", "std", "return", "steps"]
+
+
+def test_under_nohup_a_search_outlives_its_terminal():
+    Path("search.yaml").write_text(
+        "config: {env: 'toy_envs:Fixed', workers: 0, total_steps: 8000}\nspace: {seed: {grid: [0, 1, 2]}}\n"
+    )
+    command = Command("tune", "search.yaml", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    wait_for(lambda: list(Path("searches").glob("**/run/config.yaml")))
+    os.killpg(command.pid, signal.SIGHUP)
+    assert command.finish().returncode == 0, command.err
+    assert [int(row["env_steps"]) >= 8000 for row in rows("searches/search", "results.csv")] == [True] * 3

@@ -4,7 +4,7 @@ import pytest
 from harness import TEXTBOOK
 
 from ray_a3c import ConfigError
-from ray_a3c.config.files import read_settings
+from ray_a3c.runs.settings import read_settings
 from ray_a3c.runtime.cluster.capacity import Capacity
 from ray_a3c.tune import A3CTrainable
 from ray_a3c.tune.trials import bundles, trial_config, trials_that_fit

@@ -13,7 +13,7 @@ from toy_envs import Fixed, notes
 
 from ray_a3c import ConfigError, evaluate
 from ray_a3c.cli import main
-from ray_a3c.config.files import read_settings
+from ray_a3c.runs.settings import read_settings
 from ray_a3c.tune import A3CTrainable
 from ray_a3c.tune.ranking import Trial, rank
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from harness import PLAIN, column, make_worker, parts, pushes, small
+from harness import PLAIN, collected, column, make_worker, parts, pushes, small
 from toy_envs import FIXED_IDS, notes
 
 from ray_a3c import train
@@ -20,7 +20,7 @@ def test_every_episode_of_three_steps_has_length_and_return_three(env):
 def test_the_step_from_final_to_first_observation_is_never_trained_on(env):
     spec, envs = parts(small(env, rollout_length=12, **PLAIN))
     worker = make_worker(spec, envs)
-    rollout = worker.collect().rollout
+    rollout = collected(worker).experience.rollout
     assert set(rollout.observations[0][rollout.valid].ravel()) == {0, 1, 2}
     (info,) = pushes(worker, Learner(spec).reply(), 1)[0].infos
     assert info.samples == info.rollout.steps == (36 if "NextStep" in env else 48)
@@ -59,3 +59,10 @@ def test_a_gradient_is_never_an_alias_of_the_next(env):
     assert not np.shares_memory(first.values, second.values)
     np.testing.assert_array_equal(first.values, second.values)  # the same weights and rollout; nothing piles up
     assert (first.infos[0].rollout.steps > 0, second.infos[0].rollout.steps) == (True, 0)
+
+
+def test_episodes_of_one_length_are_staggered_and_the_cut_ones_are_not_scored():
+    train(small(env_kwargs={"length": 40}, envs_per_worker=8, total_steps=8 * 40 * 4))
+    ends = column("run", "env_steps", "episodes.csv")
+    assert set(column("run", "length", "episodes.csv")) == set(column("run", "return", "episodes.csv")) == {40}
+    assert (len(set(ends[:8])), len(set(ends[-8:])) >= 6) == (1, True)

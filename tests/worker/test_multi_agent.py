@@ -15,6 +15,7 @@ from toy_games import FirstWins, Hidden, Nim, Opposites, Relay, Script, Unlike
 
 from ray_a3c import Config, ConfigError, Trainer, TrainingError, evaluate, load_policy, make_env, resume, train
 from ray_a3c.messages import Reply
+from ray_a3c.models.statistics import Statistics
 
 QUICK = {"workers": 0, "run_dir": "run", "total_envs": 16, "batch_size": 64, "lr": 0.005, "entropy_coef": 0.001}
 
@@ -25,7 +26,7 @@ def worker_on(env, length, **settings):
     worker = make_worker(*parts(small(env, rollout_length=length, gamma=0.5, **PLAIN, **settings)))
     for network in worker.network.networks:
         network.value_head.weight.data.fill_(1)
-    worker.load(Reply(0, None, {}, stop=False))
+    worker.load(Reply(0, None, (Statistics(),), stop=False))
     return worker
 
 
@@ -35,11 +36,11 @@ def targets(worker, rollouts):
     for _ in range(rollouts):
         batches = worker.collect()
         worker.gradient(batches, 0)
-        for batch in batches.batches.values():
-            valid = batch.rollout.valid
+        for batch in batches.policies.values():
+            valid = batch.experience.rollout.valid
             returns = batch.targets.returns.view(valid.shape)
             for time, column in zip(*valid.nonzero(), strict=True):
-                move = batch.rollout.observations[0][time, column].item(), returns[time, column].item()
+                move = batch.experience.rollout.observations[0][time, column].item(), returns[time, column].item()
                 found.setdefault(column, []).append(move)
     return found
 
@@ -89,9 +90,13 @@ def test_each_agent_has_its_own_recurrent_state_also_across_rollouts(length, rec
             _, state = network.policy(inputs, state, None)
     seen = []
     for _ in range(12):
-        for batch in worker.collect().batches.values():
-            valid = batch.rollout.valid
-            seen += zip(batch.rollout.observations[0][valid][:, 0], batch.evaluate()[2][valid.ravel()], strict=True)
+        for batch in worker.collect().policies.values():
+            valid = batch.experience.rollout.valid
+            seen += zip(
+                batch.experience.rollout.observations[0][valid][:, 0],
+                batch.predict().values[valid.ravel()],
+                strict=True,
+            )
     assert len(seen) == 12 * length
     assert [value.item() for _, value in seen] == pytest.approx([expected[time] for time, _ in seen], abs=1e-5)
 

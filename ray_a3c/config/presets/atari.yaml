@@ -1,19 +1,14 @@
-# Every Atari game. A low lambda keeps later points out of an action's credit.
-# With a batch of 256, Pong's policy can narrow before it has learned anything.
+# Every Atari game. Tuned on Pong and Breakout.
 frame_size: 42
-recipe: 2
-total_envs: 32
-batch_size: 512
-epochs: 4
-gae_lambda: 0.8
+batch_size: 512  # with 256, Pong's entropy can collapse before it has learned anything
+gae_lambda: 0.8  # Breakout wants it low, to keep later points out of an action's credit; Pong wants it higher
 entropy_coef: 0.003
 value_coef: 1.0
 lr: 0.001
-lr_schedule: linear
 muon_lr_ratio: 20
-lr_decay_steps: 500000
+muon_weight_decay: 0.4
+lr_decay_steps: 500000  # a schedule over the whole budget is slower on both games
 lr_final_fraction: 0.1
 normalize_rewards: false
-normalize_advantages: true
 clip_rewards: true
 total_steps: 10000000

@@ -9,13 +9,14 @@ import numpy as np
 from ale_py import vector_env
 from gymnasium.envs.registration import EnvSpec
 
-from ray_a3c.envs.sources.atari_variant import AtariVariant
+from ray_a3c.envs.sources.atari_variant import make_variant
 from ray_a3c.errors import ConfigError
 
 FRAME_SKIP = 4
 _FROM_SPEC = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 _VARIANT = ("mode", "difficulty")
-_USER_KWARGS = (*_FROM_SPEC[1:], "frameskip", "noop_max", "stack_num", "use_fire_reset", *_VARIANT)
+_KIND = ("obs_type", "sound_obs", "continuous")
+_USER_KWARGS = (*_FROM_SPEC[1:], "frameskip", "noop_max", "stack_num", "use_fire_reset", *_VARIANT, *_KIND)
 
 
 class AtariVectorEnv(vector_env.AtariVectorEnv):
@@ -24,16 +25,11 @@ class AtariVectorEnv(vector_env.AtariVectorEnv):
         super().__init__(**options)
 
 
-def is_atari(spec: EnvSpec) -> bool:
+def is_atari(spec: EnvSpec, env_kwargs: dict[str, Any]) -> bool:
     """Whether the id gets Atari's preprocessing. One for RAM, sound or continuous actions runs as it is registered."""
-    kwargs = spec.kwargs
+    kwargs = spec.kwargs | env_kwargs
     plain = kwargs.get("obs_type") != "ram" and not kwargs.get("sound_obs") and not kwargs.get("continuous")
     return plain and spec.entry_point in ("ale_py.env:AtariEnv", "ale_py:AtariEnv", ale_py.AtariEnv)
-
-
-def was_atari(spec: EnvSpec) -> bool:
-    """Whether version 0.1.0 gave the id Atari's preprocessing."""
-    return spec.entry_point in ("ale_py.env:AtariEnv", ale_py.AtariEnv)
 
 
 def needs_own_emulator(options: dict[str, Any]) -> bool:
@@ -45,7 +41,7 @@ def unapplied(spec: EnvSpec, kwargs: dict[str, Any]) -> tuple[str, ...]:
     parts = [f"its wrapper {wrapper.name}" for wrapper in spec.additional_wrappers]
     if "frameskip" not in kwargs and (skip := spec.kwargs.get("frameskip", 1)) not in (1, FRAME_SKIP):
         parts.append(f"its frameskip, {skip}: a step is always {FRAME_SKIP} frames")
-    if spec.kwargs.get("obs_type") == "rgb":
+    if (spec.kwargs | kwargs).get("obs_type") == "rgb":
         parts.append("its obs_type, rgb: frames are grey")
     advice = f"For the id exactly as it is registered, give a callable that returns gymnasium.make('{spec.id}')."
     return tuple(f"{spec.id} is played without {part}. {advice}" for part in parts)
@@ -58,7 +54,7 @@ def atari_ids_like(name: str) -> list[str]:
 
 
 def emulator_options(spec: EnvSpec, kwargs: dict[str, Any], frame_size: int) -> dict[str, Any]:
-    """The game and its stickiness come from the id. Its frameskip does not, or frames would skip twice."""
+    """The vector env's arguments. The game and its stickiness come from the id, but its frameskip does not."""
     for key in kwargs:
         if key not in _USER_KWARGS:
             raise ConfigError(f"env_kwargs: Atari takes {', '.join(_USER_KWARGS)}, but not '{key}'.")
@@ -76,7 +72,7 @@ def emulator_options(spec: EnvSpec, kwargs: dict[str, Any], frame_size: int) -> 
         "reward_clipping": False,  # scores stay raw; the worker clips what it trains on
         "episodic_life": False,  # ALE's own would restart the whole game at a lost life
         "num_threads": 1,
-        **kwargs,
+        **{key: value for key, value in kwargs.items() if key not in _KIND},
     }
 
 
@@ -85,7 +81,7 @@ def make_emulators(options: dict[str, Any], count: int) -> AtariVectorEnv:
 
 
 def make_game(options: dict[str, Any], render_mode: str | None) -> gym.Env:
-    return (AtariVariant if needs_own_emulator(options) else AtariGame)(options, render_mode)
+    return (make_variant if needs_own_emulator(options) else AtariGame)(options, render_mode)
 
 
 class AtariGame(gym.Env):

@@ -108,23 +108,14 @@ class EnvSource:
         return env
 
 
-def resolve_env(config: Config, trained_as_atari: Callable[[], bool] = lambda: False) -> EnvSource:
-    """`trained_as_atari` asks a saved run, and only if that decides what its id means."""
+def resolve_env(config: Config) -> EnvSource:
     wrappers = tuple(load_callable(wrapper, "wrappers") for wrapper in config.wrappers)
     maker = config.env if callable(config.env) else _find(config.env)
     if not isinstance(maker, EnvSpec):
         _check_kwargs(maker, {**dict.fromkeys(_batch_arguments(maker, config.env_kwargs)), **config.env_kwargs})
-    elif atari.is_atari(maker):
+    elif atari.is_atari(maker, config.env_kwargs):
         options = atari.emulator_options(maker, config.env_kwargs, config.frame_size)
         return EnvSource(maker, options, wrappers, is_atari=True, warnings=atari.unapplied(maker, config.env_kwargs))
-    elif atari.was_atari(maker) and trained_as_atari():
-        warning = (
-            f"this run was trained on {maker.id} with grey frames and discrete actions, which is not as the id is "
-            "registered, and it goes on that way. A new run gets the id's own spaces."
-        )
-        options = atari.emulator_options(maker, config.env_kwargs, config.frame_size)
-        plain = {key: value for key, value in options.items() if key not in ("mode", "difficulty")}
-        return EnvSource(maker, plain, wrappers, is_atari=True, warnings=(warning,))
     else:
         maker = dataclasses.replace(
             maker, entry_point=_load(maker.entry_point), vector_entry_point=_load(maker.vector_entry_point)

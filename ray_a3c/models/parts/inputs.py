@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ray_a3c.envs.spaces import Leaf, categories
 from ray_a3c.models.moments import Moments
 from ray_a3c.models.parts.images import image_layout
+from ray_a3c.models.spec import Architecture
 
 CLIP = 10.0
 IMAGE_SAMPLES = 3200
@@ -32,9 +33,8 @@ class Scaled(nn.Module):
         """Whether more observations should be added to these statistics."""
         return self.normalise
 
-    def set_moments(self, moments: Moments, robust: bool) -> None:
-        # The robust floor is float32's rounding of the mean, which is all the variance that a constant has.
-        floor = (1e-6 * moments.mean) ** 2 + 1e-30 if robust else 1e-8
+    def set_moments(self, moments: Moments, architecture: Architecture) -> None:
+        floor = (architecture.relative_epsilon * moments.mean) ** 2 + architecture.epsilon
         self.shift.copy_(torch.tensor(moments.mean))
         self.scale.copy_(torch.tensor((moments.variance + floor) ** -0.5))
 
@@ -57,7 +57,7 @@ class Pixels(Scaled):
     def wants(self, moments: Moments | None) -> bool:
         return self.normalise and (moments is None or moments.count < IMAGE_SAMPLES)
 
-    def set_moments(self, moments: Moments, robust: bool) -> None:
+    def set_moments(self, moments: Moments, architecture: Architecture) -> None:
         self.shift.copy_(self._arrange(torch.tensor(moments.mean)[None]))
         self.scale.fill_(1 / max(float(moments.variance.mean()) ** 0.5, self._level))
 

@@ -52,7 +52,7 @@ class Aggregator:
         self._departed: dict[int, int] = {}
         self._forwarded: set[WorkerId] = set()
         self._partial: _PartialMean | None = None
-        self._cached = Reply(-1, None, {}, stop=False)
+        self._cached = Reply(-1, None, (), stop=False)
 
     @ray.method
     async def ping(self) -> None:

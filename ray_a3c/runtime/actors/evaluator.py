@@ -11,7 +11,8 @@ from ray.actor import ActorProxy
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from ray_a3c.envs.contract import EnvCallTimer
-from ray_a3c.messages import RunSpec, Snapshot
+from ray_a3c.learner.status import Snapshot
+from ray_a3c.messages import RunSpec
 from ray_a3c.runtime.actors import lifecycle
 from ray_a3c.runtime.actors.heartbeat import Heartbeat, HeartbeatMonitor, HeartbeatSender
 from ray_a3c.runtime.cluster.placement import Cluster

@@ -5,9 +5,11 @@ from typing import Any
 
 import ray
 
-from ray_a3c.messages import Checkpoint, EnvCall, LearnerStatus, Push, Reply, RunSpec, Versions, WorkerId
+from ray_a3c.learner.status import LearnerStatus
+from ray_a3c.messages import Push, Reply, RunSpec, Versions, WorkerId
 from ray_a3c.modes import MODES
 from ray_a3c.runtime.actors.lifecycle import TorchActor
+from ray_a3c.runtime.runner import Action, Start
 from ray_a3c.runtime.transport.channel import Address, accept
 from ray_a3c.runtime.transport.server import ModeServer
 
@@ -34,14 +36,14 @@ class LearnerActor(TorchActor):
     # The driver calls these.
 
     @ray.method
-    async def start(self, spec: RunSpec, checkpoint: Checkpoint | None) -> None:
+    async def start(self, spec: RunSpec, start: Start) -> None:
         from ray_a3c.learner.learner import Learner
         from ray_a3c.models.devices import pick_device
 
         device, warning = pick_device(
             spec.config.device != "cpu", spec.config.device == "cuda", bool(ray.get_gpu_ids())
         )
-        self.server = ModeServer(MODES[spec.config.mode](Learner(spec, checkpoint, device)))
+        self.server = ModeServer(MODES[spec.config.mode](Learner(spec, start, device)))
         if warning:
             self.server.learner.reporter.warn(warning)
 
@@ -68,12 +70,8 @@ class LearnerActor(TorchActor):
         return await self.server.checkpoint(final)
 
     @ray.method
-    async def change(self, settings: dict[str, Any]) -> None:
-        self.server.learner.change(settings)
-
-    @ray.method
-    async def call_envs(self, calls: tuple[EnvCall, ...]) -> None:
-        self.server.learner.call_envs(calls)
+    async def tell(self, action: Action) -> None:
+        action(self.server.learner)
 
     @ray.method
     async def stop(self, reason: str) -> None:

@@ -16,6 +16,7 @@ from ray_a3c.envs.contract import EnvCallTimer, Envs
 from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.messages import Probe, RunSpec, WorkerId
 from ray_a3c.modes import MODES
+from ray_a3c.runtime.actors.aggregator import Aggregator
 from ray_a3c.runtime.actors.heartbeat import Heartbeat, HeartbeatSender
 from ray_a3c.runtime.actors.learner import LearnerActor
 from ray_a3c.runtime.actors.lifecycle import TorchActor
@@ -23,8 +24,9 @@ from ray_a3c.runtime.transport.channel import channel_to
 from ray_a3c.worker.work_timer import WorkTimer
 
 if TYPE_CHECKING:
-    from ray_a3c.runtime.transport.channel import Endpoint
     from ray_a3c.worker.worker import Worker
+
+    Endpoint = ActorProxy[LearnerActor] | ActorProxy[Aggregator]
 
 
 @dataclass
@@ -90,7 +92,8 @@ class WorkerActor(TorchActor):
             contextlib.closing(open_envs(config, spec.source, spec.run_dir, worker_id, self._timer, probe)) as envs,
         ):
             device, _ = pick_device(on_gpu, insists=on_gpu, assigned=bool(ray.get_gpu_ids()))
-            self._worker = worker = Worker(spec, worker_id, envs, link, device, self._work_timer)
+            commands = link.ask(lambda mode: mode.learner.commands.current).result()
+            self._worker = worker = Worker(spec, worker_id, envs, link, commands, device, self._work_timer)
             size = worker.weights.values.nbytes * MODES[config.mode].learner_updates
             reply = ray.get(endpoint.join.remote(worker_id, worker.versions))
             loop = MODES[config.mode].run_worker(worker, reply)

@@ -83,10 +83,10 @@ class Cluster:
         return f"{' and '.join(counts)} are free. Use fewer workers, or wait for the cluster's other work to end."
 
     def _gpu_is_free(self) -> bool:
-        """A learner that has just ended takes a moment to give its GPU back."""
+        """Whether a GPU comes free within 3 s. A learner that has just ended takes a moment to give its own back."""
         for _ in range(30 if any(resources.get("GPU") for resources in self._on_demand.values()) else 0):
             free = ray_private.free_resources_by_node()
-            if free is None or any(free.get(node_id, {}).get("GPU", 0) > 0 for node_id in self._on_demand):
+            if any(free.get(node_id, {}).get("GPU", 0) > 0 for node_id in self._on_demand):
                 return True
             time.sleep(0.1)
         return False

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from io import FileIO
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import ray
 from ray.actor import ActorProxy
@@ -23,12 +23,6 @@ from ray.actor import ActorProxy
 from ray_a3c.messages import Push, Reply, Versions
 from ray_a3c.runtime.cluster.processes import this_node
 from ray_a3c.shared_memory import SharedFile, descriptor_path
-
-if TYPE_CHECKING:
-    from ray_a3c.runtime.actors.aggregator import Aggregator
-    from ray_a3c.runtime.actors.learner import LearnerActor
-
-    Endpoint = ActorProxy[LearnerActor] | ActorProxy[Aggregator]
 
 Send = Callable[[Push, Versions], Reply]
 Handler = Callable[[Push, Versions], Awaitable[Reply]]
@@ -73,8 +67,8 @@ class _End(NamedTuple):
 
 
 @contextlib.contextmanager
-def channel_to(actor: "Endpoint", size: int) -> Iterator[Send]:
-    """The worker's side. It reserves memory for messages of about `size` bytes, and uses Ray if there is none."""
+def channel_to(actor: "ActorProxy[Any]", size: int) -> Iterator[Send]:
+    """Open the worker's side. It reserves memory for messages of about `size` bytes, and uses Ray if there is none."""
     with contextlib.ExitStack() as files:
         end = _connect(actor, size, files) if sys.platform == "linux" else None
         yield end.call if end else lambda push, known: ray.get(actor.push.remote(push, known))
@@ -97,7 +91,7 @@ def accept(address: Address, push: Handler) -> bool:
     return False
 
 
-def _connect(actor: "Endpoint", size: int, files: contextlib.ExitStack) -> _End | None:
+def _connect(actor: "ActorProxy[Any]", size: int, files: contextlib.ExitStack) -> _End | None:
     try:
         memory = SharedFile.create(size + METADATA_BYTES)
     except OSError:

@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ray_a3c.messages import Gradient, LearnerStatus, Push, Reply, Versions, WorkerId
+from ray_a3c.learner.status import LearnerStatus
+from ray_a3c.messages import Gradient, Push, Reply, Versions, WorkerId
 from ray_a3c.modes.base import Mode, Replies
 from ray_a3c.runtime.runner import POLL_SECONDS
 
@@ -79,7 +80,7 @@ class ModeServer:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._driver_wanted.wait(), POLL_SECONDS)
         with self._changing():
-            return self._reporter.take_status()
+            return self.learner.take_status()
 
     async def checkpoint(self, final: bool) -> LearnerStatus:
         self._checkpoint_wanted = True
@@ -88,14 +89,14 @@ class ModeServer:
                 if self._mode.synchronize():
                     self._checkpoint_wanted = False
                     if final:
-                        self._reporter.finish()
-                    return self._reporter.take_status(with_checkpoint=True)
+                        self.learner.finish()
+                    return self.learner.take_status(with_state=True)
             await asyncio.sleep(RETRY_SECONDS)
 
     @property
     def _holds_pushes(self) -> bool:
         behind = self._reports_left <= 0 and not self.learner.stop_reason
-        return (behind or self._checkpoint_wanted or self._reporter.report_due) and self._failure is None
+        return (behind or self._checkpoint_wanted or self.learner.report_due) and self._failure is None
 
     async def _exchange(self, workers: set[WorkerId], event: Callable[[], Replies]) -> Reply:
         reply: asyncio.Future[Reply] = asyncio.Future()
@@ -111,13 +112,14 @@ class ModeServer:
 
     def _sent(self, reply: Reply, known: Versions) -> Reply:
         reply = reply.newer_than(known)
-        arrays = [reply.weights, *(part for each in reply.statistics.values() for part in (each.mean, each.variance))]
-        self._reporter.metrics.learner_bytes += sum(array.nbytes for array in arrays if array is not None)
+        moments = [each for statistics in reply.statistics for each in statistics.observations.values()]
+        self._reporter.metrics.learner_bytes += sum(each.mean.nbytes + each.variance.nbytes for each in moments)
+        self._reporter.metrics.learner_bytes += 0 if reply.weights is None else reply.weights.nbytes
         return reply
 
     @contextlib.contextmanager
     def _changing(self, notify: bool = True) -> Iterator[None]:
-        """After an error the learner cannot be trusted, so every caller gets that error, and the driver with them."""
+        """Guard a change to the learner. After an error it cannot be trusted, so every later caller gets that error."""
         if self._failure is not None:
             raise self._failure
         try:
@@ -134,9 +136,9 @@ class ModeServer:
 
     def _refresh(self) -> None:
         """Queue a report that is due, run or stop the clock, and wake whoever waits for a change."""
-        if self._failure is None and self._reporter.report_due:
+        if self._failure is None and self.learner.report_due:
             if self._mode.synchronize():
-                self._reporter.report(len(self.learner.workers))
+                self.learner.report(len(self.learner.workers))
                 self._reports_left -= 1
             else:
                 if self._retry is not None:

@@ -2,45 +2,22 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ray_a3c.algorithm.exploration import DriftingNoise
+from ray_a3c.algorithm.exploration import CorrelatedNoise
+from ray_a3c.algorithm.rollout import Bootstrap, Rollout
 from ray_a3c.envs.contract import Envs, Episode
 from ray_a3c.models.acting import ActingNetwork
 from ray_a3c.models.network import Network
 
 
-class Bootstrap(NamedTuple):
-    """An observation that a step led to, but that the rollout did not act on. Returns bootstrap from its value."""
-
-    time: int | np.ndarray
-    """One for all the rows, or one for each."""
-    rows: list[int]
-    observations: list[np.ndarray]
-    state: Tensor | None
-
-
-@dataclass
-class Rollout:
-    """T steps of B envs. Arrays are [T, B, ...]; observations are raw."""
-
-    observations: list[np.ndarray]
-    masks: np.ndarray | None
-    raw_actions: list[Tensor]
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    valid: np.ndarray
-    restarted: np.ndarray
-    first_state: Tensor | None
-    bootstraps: list[Bootstrap]
-    """The last observations of the rollout, then the final ones of episodes that met a time limit."""
+class Collected(NamedTuple):
+    rollout: Rollout
     episodes: list[tuple[int, Episode]]
+    """Each episode that ended, with the number of the rollout's steps that had been taken by then."""
     env_seconds: float
 
 
@@ -53,15 +30,16 @@ class Collector:
         self._device = device
         self._state = network.initial_state(envs.spec.count)
         self._distribution = network.distribution
-        self._drift = DriftingNoise(network.distribution.gaussian)
+        self._correlated = CorrelatedNoise(network.distribution.gaussian)
         self._policy = ActingNetwork(network, envs.spec.count, device)
 
     @torch.no_grad()
-    def collect(self, length: int, cut_short: Callable[[int], bool], noise_memory: float) -> Rollout:
-        """A rollout of `length` steps, or fewer if `cut_short`, given the steps so far, says so."""
+    def collect(self, length: int, cut_short: Callable[[int], bool], correlation_time: float) -> Collected:
+        """Act for `length` steps, or until `cut_short`, which is given the steps so far, returns True."""
         envs, distribution, device, count = self._envs, self._distribution, self._device, self._envs.spec.count
         observations = [np.empty((length, *array.shape), array.dtype) for array in envs.observations]
-        noise = self._drift(distribution.noise(self._random, (length, count)), noise_memory).to(device).unbind()
+        independent = distribution.noise(self._random, (length, count))
+        noise = self._correlated(independent, correlation_time).to(device).unbind()
         first_state = state = self._state
         masks, raw_actions, steps, bootstraps, env_seconds = None, [], [], [], 0.0
         for now in range(length):
@@ -90,7 +68,7 @@ class Collector:
         last = Bootstrap(length - 1, list(range(count)), [array.copy() for array in envs.observations], state)
         valid = np.array([step.valid for step in steps])
         taken = valid.sum(axis=1).cumsum().tolist()
-        return Rollout(
+        rollout = Rollout(
             observations=[stored[:length] for stored in observations],
             masks=None if masks is None else masks[:length],
             raw_actions=[torch.stack(part) for part in zip(*raw_actions, strict=True)],
@@ -101,6 +79,6 @@ class Collector:
             restarted=np.array([step.restarted for step in steps], bool),
             first_state=first_state,
             bootstraps=[last, *bootstraps],
-            episodes=[(taken[now], episode) for now, step in enumerate(steps) for episode in step.episodes],
-            env_seconds=env_seconds,
         )
+        episodes = [(taken[now], episode) for now, step in enumerate(steps) for episode in step.episodes]
+        return Collected(rollout, episodes, env_seconds)

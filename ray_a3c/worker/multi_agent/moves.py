@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ray_a3c.algorithm.rollout import Bootstrap, Rollout
 from ray_a3c.envs.contract import Step
 from ray_a3c.envs.multi_agent.adapter import PolicyRows
 from ray_a3c.models.acting import ActingNetwork
 from ray_a3c.models.network import Network
-from ray_a3c.worker.rollouts import Bootstrap, Rollout
 
 
 class MoveRecorder:
@@ -84,7 +84,7 @@ class MoveRecorder:
         if self._state is not None:
             self._state[self._tensor(step.restarted[span])] = 0
 
-    def rollout(self) -> Rollout:
+    def rollout(self, env_steps: int) -> Rollout:
         length = max(int(self._lengths.max()), 1)
         moved = np.flatnonzero(self._lengths)
         state = None if self._state is None else self._state[self._tensor(moved)]
@@ -96,8 +96,7 @@ class MoveRecorder:
             **{name: array[:length] for name, array in self._outcomes.items()},
             first_state=self._first_state,
             bootstraps=[Bootstrap(self._lengths[moved] - 1, moved.tolist(), observations, state), *self._finals],
-            episodes=[],
-            env_seconds=0.0,
+            samples_per_step=int(self._outcomes["valid"].sum()) / env_steps,
         )
 
     def _allocate(self, length: int) -> None:

@@ -1,0 +1,176 @@
+"""The learning rule finds its own scale, and computing it changes no state."""
+
+import dataclasses
+import functools
+import tempfile
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Discrete
+from harness import PLAIN, collected, column, make_worker, parts, saved, small
+from stored_runs import Salary
+from toy_envs import Aim, Anything, Fixed
+
+from ray_a3c import Config, Objective, load_policy, train
+from ray_a3c.learner.learner import Learner
+from ray_a3c.models.moments import Moments
+from ray_a3c.models.statistics import Statistics
+
+
+@functools.cache
+def hits(**kwargs):
+    with tempfile.TemporaryDirectory() as folder:
+        train(Config(env=Aim, env_kwargs=kwargs, workers=0, total_steps=16_000, report_steps=2000, run_dir=folder))
+        return np.mean(column(folder, "info/hits")[-3:])
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        *({name: value} for name in ("pay", "scale") for value in (1e6, 1e-6)),
+        {"shift": 1000},
+        *({"offset": offset, "limit": limit} for offset, limit in ((1000, False), (-1000, True))),
+        *({"wild": where} for where in ("observation", "reward")),
+        *({"extra": kind} for kind in ("constant", "noise")),
+        *({"bounds": bounds} for bounds in ((-0.01, 0.01), (300, 500))),
+    ],
+    ids=str,
+)
+def test_the_units_of_an_env_do_not_matter(kwargs, caplog):
+    plain = hits(bounds=(-1, 1)) if "bounds" in kwargs else hits()
+    assert plain > 0.75  # guessing scores 0.5
+    assert hits(**kwargs) > plain - 0.05
+    assert ("clipped" in caplog.text) == bool(caplog.text) == (kwargs == {"wild": "reward"})
+
+
+@pytest.mark.parametrize(
+    ("ending", "gamma", "values"),
+    [("terminated", 0.9, [2710, 1900, 1000]), ("terminated", 1, [3000, 2000, 1000]), ("truncated", 0.9, [10_000] * 3)],
+)
+def test_values_hold_the_offset_that_training_took_out(ending, gamma, values):
+    train(Config(env=Salary, env_kwargs={"ending": ending}, gamma=gamma, workers=0, total_steps=30_000, run_dir="run"))
+    assert [load_policy("run").value([time]) for time in range(3)] == pytest.approx(values, rel=0.05)
+
+
+def test_an_offset_that_pays_for_a_longer_episode_is_kept():
+    """The pay's noise has it centred, until the first pole falls."""
+
+    def noisy():
+        return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: np.random.normal(1000, 1))
+
+    train(Config(env=noisy, workers=0, rollout_length=8, total_steps=20_000, run_dir="run"))
+    assert any("centred_returns" in name for name in saved("run", "statistics/"))
+    assert column("run", "length_mean")[-1] > 60  # random play lasts 22 steps
+
+
+def test_the_policy_stays_as_it_is_until_the_first_reward():
+    train(Config(env=Fixed, env_kwargs={"reward": 0.0}, workers=0, total_steps=20_000, run_dir="run"))
+    assert column("run", "entropy")[-1] == pytest.approx(np.log(2), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("reward", "recent_share", "error", "size"),
+    [(0, 0, 0.1, 0.1), (0, 0.0005, 0.1, 0.1), (0, 0.002, 0.1, 1), (1, 0, 0.1, 1), (1, 0, 0.001, 0.1)],
+)
+def test_the_critics_errors_are_not_scaled_up_while_rewards_are_rare(reward, recent_share, error, size):
+    def env():
+        return gym.wrappers.TransformReward(Anything(Discrete(2), Discrete(2)), lambda _: reward)
+
+    spec, envs = parts(small(env, envs_per_worker=2, rollout_length=8, gamma=0, normalize_advantages=True))
+    worker = make_worker(spec, envs)
+    worker.load(Learner(spec).reply())
+    known = Statistics(nonzero_reward_rate=Moments(1024, np.array(recent_share), np.zeros(())))
+    experience = dataclasses.replace(collected(worker).experience, statistics=known)
+    values = np.tile([error, -error], (8, 1))
+    targets = Objective(spec.config).targets(experience, torch.zeros(16), values, values)
+    assert targets.advantages.tolist() == pytest.approx([-size, size] * 8, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("critic_lambda", "returns"), [(None, [1, 1, 1]), (0.5, [1.3125, 1.25, 1]), (1, [1.75, 1.5, 1])]
+)
+def test_the_critic_has_a_lambda_of_its_own(critic_lambda, returns):
+    def env():
+        return gym.wrappers.TransformReward(Anything(Discrete(2), Discrete(2)), lambda _: 1)
+
+    settings = {"gamma": 0.5, "gae_lambda": 0, "critic_lambda": critic_lambda}
+    spec, envs = parts(small(env, envs_per_worker=1, rollout_length=3, **settings, **PLAIN))
+    worker = make_worker(spec, envs)
+    worker.load(Learner(spec).reply())  # all values are 0
+    batch = worker.collect()
+    worker.gradient(batch, 0)
+    targets = batch.policies[0].targets
+    assert (targets.advantages.tolist(), targets.returns.tolist()) == ([1, 1, 1], returns)
+
+
+def test_a_reward_at_the_far_end_of_a_slippery_lake_is_found_and_kept():
+    """Random play has 0.002. About one seed in six needs longer, so three may try."""
+    runs = (train(Config(env="FrozenLake8x8-v1", workers=0, total_steps=200_000, seed=seed)) for seed in range(3))
+    assert any(column(run.run_dir, "return_mean")[-1] > 0.2 for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("settings", "updates", "moves"),
+    [({}, 2, True), ({}, 1, False), ({"epochs": 2}, 2, False)],
+)
+def test_the_clip_moves_only_if_other_workers_have_overtaken_the_rollout(settings, updates, moves):
+    spec, envs = parts(small(**{"epochs": 4} | settings))
+    worker, reply = make_worker(spec, envs), Learner(spec).reply()
+    worker.load(reply)
+    batch = worker.collect()
+    worker.gradient(batch, 0)
+    kls = []
+    for epoch in range(1, spec.config.epochs):
+        weights = reply.weights + np.random.default_rng(epoch).normal(0, 0.1, reply.weights.shape).astype(np.float32)
+        worker.load(dataclasses.replace(reply, version=updates * epoch, weights=weights))
+        kls.append(worker.gradient(batch, epoch).infos[0].metrics["approx_kl"])
+    assert (kls[0] == 0) == moves
+    assert all(kl > 0 for kl in kls[1:])
+
+
+def test_computing_a_gradient_changes_neither_the_batchs_statistics_nor_the_next_gradient():
+    spec, envs = parts(Config(env="Pendulum-v1", workers=0, envs_per_worker=4, rollout_length=16))
+    learner, worker = Learner(spec), make_worker(spec, envs)
+    learner.admit(worker.warm_up())
+    worker.load(learner.reply())
+    batch = worker.collect()
+    before = repr(batch.stats), repr(batch.policies[0].experience)
+    first, second = worker.gradient(batch, 0), worker.gradient(batch, 0)
+    assert (repr(batch.stats), repr(batch.policies[0].experience)) == before
+    np.testing.assert_array_equal(first.values, second.values)
+    assert [each.infos[0].rollout.statistics[0].advantages.count for each in (first, second)] == [64, 64]
+
+
+@pytest.mark.parametrize("settings", [{"recurrent": "gru"}, {"model": lambda space: torch.nn.Linear(1, 4)}])
+def test_the_head_that_restores_a_values_offset_trains_no_shared_encoder(settings):
+    spec, envs = parts(small(Salary, **settings))
+    learner, worker = Learner(spec), make_worker(spec, envs)
+    learner.admit(worker.warm_up())
+    gradients = []
+    worker.load(learner.reply())
+    batch = worker.collect()
+    for weight in (0.0, 1.0):
+        worker.network.elapsed_head.weight.data.fill_(weight)
+        gradients.append(torch.from_numpy(worker.gradient(batch, 0).values))
+    changed = {part.name for part in worker.weights.slices if not torch.equal(*map(part.view, gradients))}
+    assert changed == {"elapsed_head.weight", "elapsed_head.bias"}
+
+
+def test_each_of_the_objectives_three_terms_can_be_overridden():
+    class Mine(Objective):
+        def rewards(self, rollout):
+            return 2 * super().rewards(rollout)
+
+        def advantages(self, *arguments):
+            return super().advantages(*arguments) + 1
+
+        def policy_loss(self, *arguments):
+            return 10 * super().policy_loss(*arguments)
+
+    spec, envs = parts(small(gamma=0, **PLAIN))
+    worker = make_worker(spec, envs)
+    worker.objective = Mine(spec.config)
+    metrics = worker.gradient(worker.collect(), 0).infos[0].metrics  # each step pays 1, and all values are 0
+    assert (metrics["policy_loss"], metrics["value_loss"]) == (-10 * (2 + 1), 2**2)
