@@ -15,23 +15,6 @@ if TYPE_CHECKING:
     from ray_a3c.inference.onnx import export
     from ray_a3c.training.trainer import Trainer, resume, train
 
-__all__ = [
-    "Config",
-    "ConfigError",
-    "Objective",
-    "Trainer",
-    "TrainingError",
-    "compare",
-    "env_context",
-    "evaluate",
-    "export",
-    "load_policy",
-    "make_env",
-    "plot",
-    "resume",
-    "train",
-]
-
 _MODULES = {
     "Config": "config",
     "ConfigError": "errors",
@@ -48,6 +31,7 @@ _MODULES = {
     "resume": "training.trainer",
     "train": "training.trainer",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,9 +1,12 @@
-"""The ways in which a call can fail, and the wording that their messages share."""
+"""The ways in which a call can fail, the logger for warnings, and the wording that their messages share."""
 
 import difflib
+import logging
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
+
+logger = logging.getLogger("ray_a3c")
 
 
 class ConfigError(ValueError):

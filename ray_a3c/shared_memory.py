@@ -32,7 +32,7 @@ class SharedFile(FileIO):
 
     @contextlib.contextmanager
     def locked(self, exclusive: bool, wait: bool = True) -> Iterator[None]:
-        """A record lock, which the kernel releases when its holder dies."""
+        """Hold a record lock, which the kernel releases if its holder dies."""
         fcntl.lockf(self, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | (0 if wait else fcntl.LOCK_NB))
         try:
             yield

@@ -20,8 +20,7 @@ from ray_a3c.algorithm.returns import explained_variance, generalized_advantages
 from ray_a3c.algorithm.rewards import clip_outliers, elapsed_share
 from ray_a3c.algorithm.rollout import Rollout
 from ray_a3c.config import Config
-from ray_a3c.models.moments import Moments
-from ray_a3c.models.statistics import RECENT_SAMPLES, Statistics
+from ray_a3c.models.statistics import RECENT_SAMPLES, Moments, Statistics
 from ray_a3c.models.value_units import ValueUnits, discounted_steps, horizon, reward_offset
 
 MIN_ADVANTAGE_STD = 0.01

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ray_a3c.models.moments import Moments
+from ray_a3c.models.statistics import Moments
 
 
 def discounted_sums(values: np.ndarray, discounts: np.ndarray, initial: np.ndarray | float = 0.0) -> np.ndarray:
@@ -51,7 +51,7 @@ def generalized_advantages(
 
 
 def standardized(advantages: np.ndarray, moments: Moments, min_std: float) -> np.ndarray:
-    """(A - mean) / max(std, min_std)."""
+    """Normalise advantages: (A - mean) / max(std, min_std)."""
     return np.asarray((advantages - moments.mean) / max(moments.variance**0.5, min_std))
 
 

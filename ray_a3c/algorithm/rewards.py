@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ray_a3c.models.moments import Moments
+from ray_a3c.models.statistics import Moments
 from ray_a3c.models.value_units import discounted_steps, reward_scale
 
 OUTLIER_RATIO = 1000.0
@@ -25,7 +25,7 @@ def clip_outliers(rewards: np.ndarray, returns: Moments | None) -> np.ndarray:
 
 
 def elapsed_share(lengths: np.ndarray, horizon: float, gamma: float) -> np.ndarray:
-    """The share of a constant reward's return that is gone before each step: 1 - D(horizon - length + 1) / D(horizon).
+    """The share of a constant reward's return that is past: 1 - D(horizon - length + 1) / D(horizon).
 
     `lengths` counts each episode's steps up to and including this one, and D(n) = 1 + gamma + ... + gamma^(n - 1).
     """

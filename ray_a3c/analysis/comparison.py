@@ -1,8 +1,7 @@
 """Whether one set of settings is better than another, judged over seeds."""
 
-import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,11 @@ import numpy as np
 from ray_a3c.analysis.groups import RunDirs, RunGroup, group_runs
 from ray_a3c.analysis.intervals import chance_of_improvement, interquartile_mean, margin
 from ray_a3c.analysis.plots import bootstrap_band, curves, draw
-from ray_a3c.errors import ConfigError
+from ray_a3c.errors import ConfigError, logger
 from ray_a3c.runs.folder import RunDir
 from ray_a3c.runs.scores import Metric, default_metric, with_ratings
 from ray_a3c.runs.settings import saved_settings
 
-logger = logging.getLogger("ray_a3c")
 Interval = tuple[float, float] | None
 
 
@@ -76,17 +74,14 @@ def _result(group: RunGroup, metric: Metric, first: np.ndarray | None) -> GroupR
             "the runs of %s are scored at different steps, from %d to %d", group.label, min(steps), max(steps)
         )
     iqm = float(interquartile_mean(scores))
-    own = group.label, group.settings, list(map(str, group.run_dirs)), scores.tolist(), steps, iqm
+    paths = list(map(str, group.run_dirs))
+    result = GroupResult(group.label, group.settings, paths, scores.tolist(), steps, iqm, _around(iqm, margin(scores)))
     if first is None:
-        return GroupResult(*own, _around(iqm, margin(scores)))
+        return result
     difference = iqm - float(interquartile_mean(first))
-    return GroupResult(
-        *own,
-        _around(iqm, margin(scores)),
-        difference,
-        _around(difference, margin(scores, first)),
-        chance_of_improvement(metric.sign * scores, metric.sign * first),
-    )
+    interval = _around(difference, margin(scores, first))
+    chance = chance_of_improvement(metric.sign * scores, metric.sign * first)
+    return replace(result, difference=difference, difference_interval=interval, chance_of_improvement=chance)
 
 
 def _last_report(run_dir: Path, metric: Metric) -> dict[str, Any]:

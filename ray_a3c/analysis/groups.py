@@ -40,7 +40,7 @@ def seed_runs(folder: Path) -> list[Path]:
 
 
 def group_runs(run_dirs: RunDirs) -> list[RunGroup]:
-    """The groups come in the order in which they are first named. A run that is named twice counts once."""
+    """Group runs by their settings, in the order in which they are named. A run that is named twice counts once."""
     runs: dict[Path, tuple[Path, dict[str, Any]]] = {}
     for named in [run_dirs] if isinstance(run_dirs, str | os.PathLike) else run_dirs:
         seeds: list[Any] = [] if holds_run(run_path(named)) else seed_runs(run_path(named))
@@ -60,7 +60,7 @@ def group_runs(run_dirs: RunDirs) -> list[RunGroup]:
 
 
 def _differing(runs: list[dict[str, Any]]) -> list[str]:
-    """A value that followed from `workers` in every run says nothing that `workers` does not."""
+    """The settings in which the runs differ, other than those that every run derived from `workers`."""
     return [
         key
         for key in runs[0]

@@ -67,13 +67,13 @@ def curves(run_dirs: RunDirs, x: str, column: str = RETURN_MEAN) -> dict[str, li
 
 
 def band(runs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-    """Points, mean, lowest and highest."""
+    """The x values, and at each the runs' mean, lowest and highest value."""
     grid, values = _aligned(runs)
     return grid, values.mean(axis=1), values.min(axis=1), values.max(axis=1)
 
 
 def bootstrap_band(runs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-    """Points, interquartile mean, and the two ends of its 95% interval."""
+    """The x values, and at each the runs' interquartile mean and the two ends of its 95% interval."""
     grid, values = _aligned(runs)
     middle = interquartile_mean(values)
     margins = np.array([margin(scores) or 0.0 for scores in values])

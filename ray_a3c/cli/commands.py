@@ -3,11 +3,11 @@
 import contextlib
 import dataclasses
 import errno
-import logging
 import os
 import shlex
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -16,20 +16,18 @@ from ray_a3c.cli.display import WarningHandler, describe_end, output_to_stderr, 
 from ray_a3c.cli.flags import WithSeeds, flag_settings, seed_list, setting_flags
 from ray_a3c.cli.results import evaluation_record, print_comparison, print_evaluation, print_ranking
 from ray_a3c.config.settings import Config, overridden
-from ray_a3c.errors import ConfigError, TrainingError
+from ray_a3c.errors import ConfigError, TrainingError, logger
 from ray_a3c.runs.files import strict_json
 
-checkpoint_option = click.option(
-    "--checkpoint",
-    type=click.Choice(["last", "best"], case_sensitive=False),
-    default="last",
-    show_default=True,
-)
+
+def _choice(flag: str, *words: str) -> Any:
+    return click.option(flag, type=click.Choice(words, case_sensitive=False), default=words[0], show_default=True)
+
+
+checkpoint_option = _choice("--checkpoint", "last", "best")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 run_dirs_argument = click.argument("run_dirs", metavar="RUN_DIR...", nargs=-1, required=True)
-x_option = click.option(
-    "--x", type=click.Choice(["steps", "frames", "seconds"], case_sensitive=False), default="steps", show_default=True
-)
+x_option = _choice("--x", "steps", "frames", "seconds")
 
 
 class Commands(click.Group):
@@ -46,7 +44,6 @@ class Commands(click.Group):
             sys.exit(f"error: cannot write {error.filename or 'the output'}: {error.strerror}.")
 
     def invoke(self, context: click.Context) -> Any:
-        logger = logging.getLogger("ray_a3c")
         logger.handlers = [WarningHandler()]
         logger.propagate = False
         try:
@@ -197,13 +194,20 @@ def tune(file: str, resuming: bool) -> None:
     from ray_a3c.tune.search_file import read_search
 
     search = read_search(file)
-    try:
+    with _if_interrupted(["tune", file, "--resume"]):
         ranking = run_search(search, resuming, say=lambda line: print(line, flush=True))
-    except (KeyboardInterrupt, SystemExit):
-        print(f"Interrupted. To go on: ray-a3c tune {shlex.quote(file)} --resume", file=sys.stderr)
-        raise
     print_ranking(ranking)
     print(f"To train with the best: ray-a3c train --config {shlex.quote(str(search.folder / BEST))}")
+
+
+@contextlib.contextmanager
+def _if_interrupted(arguments: list[str]) -> Iterator[None]:
+    """Print the command that goes on, if a signal ends the block."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        print(f"Interrupted. To go on: ray-a3c {shlex.join(arguments)}", file=sys.stderr)
+        raise
 
 
 def _run(config: Config, resuming: bool) -> None:
@@ -211,19 +215,15 @@ def _run(config: Config, resuming: bool) -> None:
 
     trainer = Trainer(config, resume=resuming)
     config = trainer.config
-    try:
-        with trainer:
-            print(
-                f"Training {config.env}: {config.mode}, {config.workers} worker(s), preset {config.preset}, "
-                f"learner on {trainer.summary['device']}.\nRun folder: {trainer.run_dir}",
-                flush=True,
-            )
-            with progress_display(config, trainer.summary["seconds"]) as show:
-                while not trainer.done:
-                    show(trainer.step())
-    except (KeyboardInterrupt, SystemExit):
-        print(f"Interrupted. To go on: ray-a3c resume {shlex.quote(str(trainer.run_dir))}", file=sys.stderr)
-        raise
+    with _if_interrupted(["resume", str(trainer.run_dir)]), trainer:
+        print(
+            f"Training {config.env}: {config.mode}, {config.workers} worker(s), preset {config.preset}, "
+            f"learner on {trainer.summary['device']}.\nRun folder: {trainer.run_dir}",
+            flush=True,
+        )
+        with progress_display(config, trainer.summary["seconds"]) as show:
+            while not trainer.done:
+                show(trainer.step())
     print(describe_end(trainer.summary))
 
 
@@ -237,12 +237,9 @@ def _run_seeds(config: Config, seeds: list[int], resuming: bool) -> None:
     folder = run_path(config.run_dir) if config.run_dir else new_run_path(config)
     configs, at_once = plan_seeds(config, seeds, folder, resuming)
     print(f"Training {config.env}: {len(seeds)} seed(s), {at_once} at once.\nFolder: {folder}", flush=True)
-    try:
+    arguments = ["train", *click.get_current_context().meta["arguments"]]
+    arguments += ["--run-dir", str(folder)] * (config.run_dir is None) + ["--resume"] * (not resuming)
+    with _if_interrupted(arguments):
         train_seeds(configs, at_once, resuming)
-    except (KeyboardInterrupt, SystemExit):
-        arguments = click.get_current_context().meta["arguments"]
-        arguments += ["--run-dir", str(folder)] * (config.run_dir is None) + ["--resume"] * (not resuming)
-        print(f"Interrupted. To go on: ray-a3c train {shlex.join(arguments)}", file=sys.stderr)
-        raise
     with contextlib.suppress(ConfigError):  # runs that were too short to have a score
         print_comparison(compare(folder))

@@ -16,8 +16,8 @@ from rich.logging import RichHandler
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
-from ray_a3c.analysis.formatting import format_return
 from ray_a3c.config import Config
+from ray_a3c.runs.scores import format_return
 
 PLAIN_SECONDS = 5.0
 Show = Callable[[dict[str, Any]], None]
@@ -29,13 +29,13 @@ class WarningHandler(RichHandler):
         super().__init__(console=_stderr)
 
     def render(self, *, record: logging.LogRecord, **_: Any) -> Text:
-        """Rich's own layout is a table, which would wrap a path that the user has to copy."""
+        """Render a plain line. Rich's own layout is a table, which would wrap a path that the user has to copy."""
         return Text(f"warning: {record.getMessage()}")
 
 
 @contextlib.contextmanager
 def progress_display(config: Config, earlier_seconds: float) -> Iterator[Show]:
-    """A function that shows a report."""
+    """Show progress during the block. The function that this yields takes each report."""
     if not sys.stdout.isatty():
         yield progress_lines(config, earlier_seconds, functools.partial(print, flush=True))
         return
@@ -55,7 +55,7 @@ def progress_display(config: Config, earlier_seconds: float) -> Iterator[Show]:
 
 
 def progress_lines(config: Config, earlier_seconds: float, say: Callable[[str], None]) -> Show:
-    """A function that takes every report, and says one every few seconds."""
+    """Make a function that takes every report, and passes a line to `say` every few seconds."""
     describe = _describer(config, earlier_seconds)
     next_line = 0.0
 
@@ -90,7 +90,7 @@ def _describer(config: Config, earlier_seconds: float) -> Callable[[dict[str, An
 
 @contextlib.contextmanager
 def output_to_stderr() -> Iterator[None]:
-    """Envs print, from Python and from compiled code, and that must not mix with a result."""
+    """Send what envs print, from Python or compiled code, to stderr, so that it does not mix with a result."""
     sys.stdout.flush()
     stdout = os.dup(1)
     os.dup2(2, 1)

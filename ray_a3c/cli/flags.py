@@ -7,9 +7,8 @@ from typing import Any, get_args, get_origin
 
 import click
 
-from ray_a3c.config import Config
 from ray_a3c.config.arguments import decode_arguments
-from ray_a3c.config.settings import TEXT, settings_with
+from ray_a3c.config.settings import TEXT, Config, settings_with
 from ray_a3c.config.yaml_io import parse
 from ray_a3c.errors import ConfigError
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Column, Table
 
-from ray_a3c.analysis.formatting import format_return
 from ray_a3c.errors import ConfigError
+from ray_a3c.runs.scores import format_return
 
 if TYPE_CHECKING:
     from ray_a3c.analysis.comparison import Comparison
@@ -106,7 +106,7 @@ def _mean(values: list[float | None]) -> str:
 
 
 def _number(value: float) -> str:
-    """A rate such as 0.996 keeps its three digits."""
+    """Format a number, with three digits for a rate such as 0.996."""
     return f"{value:.3g}" if abs(value) < 1 else format_return(value)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from ray_a3c.analysis.groups import seed_folder, seed_runs
 from ray_a3c.cli.display import describe_end, progress_lines
 from ray_a3c.config import Config
-from ray_a3c.errors import ConfigError, TrainingError
+from ray_a3c.errors import ConfigError, TrainingError, logger
 from ray_a3c.runs.folder import holds_run, require_empty
 from ray_a3c.runtime.cluster.capacity import Capacity, learner_resources, worker_bundle
 from ray_a3c.runtime.signals import Interrupts
@@ -129,7 +129,6 @@ def _train(config: Config, resume: bool, pipe: Connection) -> None:
     from ray_a3c.training.trainer import Trainer
 
     output = _PipeHandler(pipe)
-    logger = logging.getLogger("ray_a3c")
     logger.handlers = [output]
     logger.propagate = False
     with contextlib.suppress(BrokenPipeError):

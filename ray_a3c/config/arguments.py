@@ -16,7 +16,7 @@ _MARKERS = ("<tuple>", "<path>", "<dict>", "<numpy>")
 
 
 def placeholder(value: Any) -> str:
-    """What is saved for a value that must be given again."""
+    """The text that is saved in place of a value that YAML cannot hold."""
     return f"{NO_PATH} {type(value).__name__}"
 
 
@@ -28,7 +28,7 @@ def encode_argument(value: Any) -> Any:
 
 
 def _encode(value: Any, depth: int) -> Any:
-    """Types are matched exactly, because a subclass would come back as its base."""
+    """Encode a value, or raise `TypeError`. Types must match exactly, as a subclass would come back as its base."""
     kind = type(value)
     if value is None or kind in (str, int, float, bool):
         return value

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import math
 import os
 import re
@@ -13,15 +12,14 @@ from ray_a3c.config.arguments import decode_arguments, encode_argument, placehol
 from ray_a3c.config.import_paths import NO_PATH, import_path
 from ray_a3c.config.settings import ARGUMENTS, TEXT, THOUSANDS, Config, settings_with
 from ray_a3c.config.yaml_io import MAX_BYTES, YamlMapping, parse, to_yaml
-from ray_a3c.errors import ConfigError
+from ray_a3c.errors import ConfigError, logger
 
 _LARGE_ARGUMENT = 1000
 """Characters, as JSON."""
-logger = logging.getLogger("ray_a3c")
 
 
 def setting_name(key: Any) -> str:
-    """`Total-Steps` and `total steps` both mean `total_steps`."""
+    """Normalise a key: `Total-Steps` and `total steps` both mean `total_steps`."""
     return re.sub(r"[-\s]+", "_", str(key).strip().lower())
 
 
@@ -46,7 +44,7 @@ def checked_settings(mapping: YamlMapping) -> YamlMapping:
 
 
 def checked_value(key: str, value: Any, location: str) -> Any:
-    """`value` as the setting's own type."""
+    """Validate one setting, and return its value in the setting's own type."""
     try:
         return getattr(Config(**{"env": "-", key: value}), key)
     except ConfigError as error:

@@ -45,7 +45,7 @@ def _path_text(value: Any) -> Any:
 
 
 def _patterns(value: Any) -> Any:
-    """One pattern needs no list, and agents may be numbered."""
+    """Take one pattern in place of a list, and an agent's number in place of its name."""
     patterns = value if isinstance(value, list | tuple) else [value]
     return [str(pattern) if type(pattern) is int else pattern for pattern in patterns]
 
@@ -87,11 +87,7 @@ class Config(BaseModel):
     """The settings of a run. One that is not given takes the preset's value, or else its default."""
 
     model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        protected_namespaces=(),
-        use_attribute_docstrings=True,
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=(), use_attribute_docstrings=True
     )
 
     env: Annotated[Code, FIXED, TEXT]

@@ -23,7 +23,7 @@ _LIKELY_CAUSES = {
 
 
 class _Resolver(yaml.resolver.BaseResolver):
-    """Numbers as people mean them. YAML 1.1 reads 1e-4 as text, 010 as 8, 1:30 as 90, and has dates."""
+    """Reads numbers as people mean them. YAML 1.1 reads 1e-4 as text, 010 as 8 and 1:30 as 90, and has dates."""
 
 
 _DIGITS = r"[0-9]+(_[0-9]+)*"
@@ -42,7 +42,7 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
 
     def scan_to_next_token(self) -> None:
-        """YAML allows a tab wherever it is not indentation, as in all of JSON. PyYAML allows none."""
+        """Also skip tabs that are not indentation, which YAML and JSON allow but PyYAML does not."""
         super().scan_to_next_token()
         while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
             self.forward()
@@ -58,7 +58,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        """YAML reads these characters as line ends, unless double quotes escape them."""
+        """Use double quotes for text with characters that YAML would otherwise read as line ends."""
         return super().represent_scalar(tag, value, '"' if re.search("[\x85\u2028\u2029]", value) else style)
 
 

@@ -1,13 +1,16 @@
 """The agents of a multi-agent env, and which policy plays each."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from statistics import fmean
+from typing import Any
 
 from ray_a3c.errors import ConfigError, did_you_mean
 
 WIN, DRAW, LOSS = 1.0, 0.5, 0.0
+Player = Callable[[Any, Any], Any]
+"""Takes an observation and its flat action mask or None, and gives an action."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Agents:
 
     @property
     def sides(self) -> list[tuple[str, ...]]:
-        """What can be played against an opponent: one policy's agents, or one agent if all share a policy."""
+        """The teams that can face an opponent: each policy's agents, or single agents if all share a policy."""
         return list(self.groups) if len(self.groups) > 1 else [(name,) for name in self.names]
 
     def locate(self, agent: str | None) -> tuple[int, int]:
@@ -67,12 +70,12 @@ def group_agents(spaces: Mapping[str, object], policies: Mapping[str, Sequence[s
 
 
 def side_return(returns: Mapping[str, float], side: Collection[str]) -> float:
-    """The mean over those of these agents that took part."""
+    """The mean return of those agents of `side` that took part."""
     return fmean([value for agent, value in returns.items() if agent in side] or [0.0])
 
 
 def game_result(returns: Mapping[str, float], side: Collection[str]) -> float:
-    """A side wins if it earns more, on average, than the other agents."""
+    """`WIN` if the side's mean return is above the other agents', `DRAW` if it is equal, and `LOSS` otherwise."""
     own, others = side_return(returns, side), side_return(returns, returns.keys() - set(side))
     return DRAW if abs(own - others) <= 1e-9 * abs(own) else WIN if own > others else LOSS
 

@@ -35,7 +35,7 @@ def reset_env(env: Env, seed: int | None) -> tuple[Any, dict[str, Any]]:
 
 
 def step_env(env: Env, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-    """One step, with the reward and the flags as plain Python values."""
+    """Step the env, and return the reward and the flags as plain Python values."""
     try:
         observation, reward, terminated, truncated, info = env.step(action)
     except ValueError as error:  # raised on this line, or on the same line of a wrapper
@@ -60,7 +60,7 @@ def read_outcome(reward: Any, terminated: Any, truncated: Any, info: Any) -> tup
 
 
 def as_array(value: Any) -> np.ndarray:
-    """Also of a torch tensor that needs a gradient, lies on a GPU, or has a dtype that numpy lacks."""
+    """Convert to numpy, also from a tensor that needs a gradient, lies on a GPU, or has a dtype that numpy lacks."""
     if type(value) is np.ndarray:
         return value
     if hasattr(value, "detach"):
@@ -70,13 +70,13 @@ def as_array(value: Any) -> np.ndarray:
 
 
 def read_rewards(value: Any, count: int) -> np.ndarray:
-    """Floats, [count]. The array may be the env's own."""
+    """Read rewards as floats, [count]. The array may be the env's own."""
     rewards = _one_each(value, count, "reward")
     return rewards if rewards.dtype.char in "fd" else rewards.astype(np.float64)
 
 
 def read_flags(value: Any, count: int, name: str) -> np.ndarray:
-    """A new boolean array, [count]."""
+    """Read flags into a new boolean array, [count]."""
     return _one_each(False if value is None else value, count, name).astype(bool)
 
 
@@ -132,7 +132,7 @@ class ObservationReader:
         return [self._pick(leaf, observations, (count, *shape), dtype).copy() for leaf, shape, dtype in self._layout]
 
     def read_one(self, observation: Any) -> list[np.ndarray]:
-        """A checked batch of one."""
+        """Read and check one observation, as a batch of one."""
         batch = [self._pick(leaf, observation, shape, dtype)[None].copy() for leaf, shape, dtype in self._layout]
         for problem in self.problems(batch).values() if self._can_be_wrong else ():
             raise problem
@@ -169,7 +169,7 @@ class ObservationReader:
 
 @np.errstate(all="ignore")
 def _cast(value: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
-    """No integer may be cut or wrap round. A float that overflows becomes infinite, which `problems` finds."""
+    """Cast to `dtype`, and refuse to change an integer. A float that overflows becomes infinite."""
     cast = value.astype(dtype, copy=False)
     if dtype.kind != "f" and cast is not value and (changed := cast != value).any():
         raise BadOutput(

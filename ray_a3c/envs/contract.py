@@ -39,7 +39,7 @@ class Episode:
 
 
 def agent_return(episodes: Iterable[Episode], agent: str) -> float | None:
-    """The mean over the episodes that scored this agent."""
+    """An agent's mean return, over the episodes that scored it."""
     games = [episode.agent_returns or {} for episode in episodes]
     returns = [game[agent] for game in games if agent in game]
     return fmean(returns) if returns else None
@@ -259,7 +259,7 @@ class Envs(ABC):
                 self.spec.timer.end()
 
     def _discard(self, row: int) -> None:
-        """A failed `close` must not keep the other envs open, or hide the fault that led to it."""
+        """Close an env and forget it. An error is only printed, so that the other envs still close."""
         env = self._envs.pop(row, None)
         self._mask_methods.pop(row, None)
         if env is None:

@@ -109,7 +109,7 @@ class MaskFinder:
         self._has_found = False
 
     def inspect(self, env: Any) -> Callable[[], Any] | None:
-        """The env's `action_masks` method. What else of the env looks like a mask gets a warning."""
+        """Find the env's `action_masks` method, and warn of anything else in it that looks like a mask."""
         method = find_method(env, "action_masks")
         if method is not None and not self._fits(getattr(method, "__self__", None)):
             self._not_applied("the env's action_masks()")
@@ -125,7 +125,7 @@ class MaskFinder:
         return method
 
     def may_find(self, info: Mapping[Any, Any]) -> bool:
-        """False in the common case, which must be cheap: there was no mask so far, and `info` has no new key."""
+        """Whether `find` need be called. It need not if there was no mask so far, and `info` has no new key."""
         if self._has_found or self.leaf_indexes or self._suspects:
             return True
         if self._seen_keys.issuperset(info):
@@ -154,7 +154,7 @@ class MaskFinder:
         return None
 
     def _fits(self, owner: Any) -> bool:
-        """An inner env's mask is of no use under a wrapper that changes the actions."""
+        """Whether the owner's masks apply. An inner env's do not under a wrapper that changes the actions."""
         if isinstance(owner, Env) and not is_vector(owner) and owner.action_space != self._action_space:
             return False
         return self.reader.size > 0
@@ -175,7 +175,7 @@ def mask_leaves(spaces: Spaces) -> list[int]:
 
 
 def with_mask(masks: np.ndarray | None, rows: int, row: int, mask: np.ndarray | None) -> np.ndarray | None:
-    """A batch's masks with this row's written in. There are none until some row has had one."""
+    """Write one row's mask into a batch's masks, which are None until some row has had one."""
     if masks is None and mask is not None:
         masks = np.ones((rows, len(mask)), bool)
     if masks is not None:
@@ -184,7 +184,7 @@ def with_mask(masks: np.ndarray | None, rows: int, row: int, mask: np.ndarray | 
 
 
 def split_mask(space: Space, observation: Any) -> tuple[Any, Any]:
-    """PettingZoo envs may put an `action_mask` beside the `observation` and leave it out of their space."""
+    """Split off an `action_mask` that a PettingZoo env gives beside its observation but leaves out of its space."""
     if type(observation) is not dict or "action_mask" not in observation:
         return observation, None
     declared = space.spaces if isinstance(space, Dict) else {}

@@ -70,7 +70,7 @@ def leaves(space: Space, root: str, path: tuple[Any, ...] = ()) -> list[Leaf]:
 
 
 def assemble(space: Space, values: Iterable[Any]) -> Any:
-    """One value for each leaf, nested as the space is."""
+    """Nest one value for each leaf as the space is nested."""
     remaining = iter(values)
     if type(space) in (Discrete, Box):  # once a step, and `isinstance` is slow on the abstract types below
         return next(remaining)
@@ -125,7 +125,7 @@ def space_from_json(data: dict[str, Any]) -> Space:
 
 
 def space_change(trained: Spaces, present: Spaces, observation_bounds: bool = True) -> str | None:
-    """The first difference, in words. Without `observation_bounds`, a `Box` observation need only keep its shape."""
+    """Describe the first difference, if any. Without `observation_bounds`, a `Box` need only keep its shape."""
     agents_before, agents_now = (spaces.agents.names if spaces.agents else [] for spaces in (trained, present))
     if set(agents_before) != set(agents_now):
         return f"the env's agents are now {listed(agents_now) or 'none'}, but were {listed(agents_before) or 'none'}"
@@ -149,7 +149,7 @@ def require_same_spaces(trained: Spaces, present: Spaces, observation_bounds: bo
 
 
 def require_same_sharing(trained: Spaces, present: Spaces) -> None:
-    """Networks and the agents' identities are numbered in the order of `possible_agents`."""
+    """Refuse another order of the agents, by which networks and identities are numbered."""
     if trained.agents and present.agents and trained.agents.groups != present.agents.groups:
         raise ConfigError(
             f"the env now lists its agents as {listed(present.agents.names)}, and this run trained on "
@@ -158,7 +158,7 @@ def require_same_sharing(trained: Spaces, present: Spaces) -> None:
 
 
 def _bound(bound: np.ndarray) -> list[Any]:
-    """A flat list, of one value where all are equal. JSON has no infinity, so that is text."""
+    """A bound as a flat list, of one value where all are equal. JSON has no infinity, so that is text."""
     values = bound.ravel()[:1] if (bound == bound.flat[0]).all() else bound.ravel()
     return [value if np.isfinite(value) else str(value) for value in values.tolist()]
 

@@ -52,7 +52,7 @@ class StableBaselinesVector(VectorEnv):
 
 
 class EnvPoolVector(VectorWrapper):
-    """EnvPool takes its seed only when it is built, and warns of one in `reset`."""
+    """Keeps seeds from an EnvPool's `reset`. It takes its seed only when it is built, and would warn."""
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         return self.env.reset(options=options)
@@ -82,7 +82,7 @@ def as_gymnasium(vector: Any, seed: int, warn: Callable[[str], None]) -> VectorE
 
 
 def autoreset_mode(vector: VectorEnv) -> AutoresetMode:
-    """An attribute comes first, as `SyncVectorEnv` may share its metadata with every env of its members' class."""
+    """The env's autoreset mode. An attribute beats the metadata, which `SyncVectorEnv` may share with other envs."""
     for layer in layers(vector):
         if (mode := vars(layer).get("autoreset_mode")) is not None:
             return AutoresetMode(mode)

@@ -13,11 +13,10 @@ from ray_a3c.config import Config
 from ray_a3c.errors import ConfigError
 from ray_a3c.imitation.demonstrations import Demonstrations, read_demonstrations
 from ray_a3c.messages import RunSpec
-from ray_a3c.models.moments import Moments
 from ray_a3c.models.network import Network
 from ray_a3c.models.parts.distributions import Categorical, Gaussian
 from ray_a3c.models.parts.encoders import MLP
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics
 from ray_a3c.models.value_units import reward_scale
 
 BATCH_SIZE = 256

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import math
 import os
 from collections.abc import Iterator
@@ -18,9 +17,7 @@ from ray_a3c.envs.checks import BadOutput, ObservationReader, read_rewards
 from ray_a3c.envs.masks import KEYS, MaskFinder
 from ray_a3c.envs.spaces import Spaces, categories, leaves, space_change
 from ray_a3c.envs.vectors import row_of
-from ray_a3c.errors import ConfigError, import_extra
-
-logger = logging.getLogger("ray_a3c")
+from ray_a3c.errors import ConfigError, import_extra, logger
 
 
 @dataclass(frozen=True)
@@ -153,7 +150,7 @@ def _open(name: str) -> Any:
 
 @contextlib.contextmanager
 def _reading(name: str) -> Iterator[None]:
-    """Minari and its storage libraries raise errors of many types for a damaged file."""
+    """Turn the many errors that Minari and its libraries raise for a damaged file into a `ConfigError`."""
     try:
         yield
     except ConfigError:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -20,7 +19,7 @@ from ray_a3c.envs.contract import Episode, agent_return
 from ray_a3c.envs.isolation import Isolation, global_generators
 from ray_a3c.envs.masks import MaskFinder
 from ray_a3c.envs.spaces import Spaces
-from ray_a3c.errors import ConfigError
+from ray_a3c.errors import ConfigError, logger
 from ray_a3c.inference.results import Evaluation
 from ray_a3c.inference.video import VideoWriter
 from ray_a3c.models.saved_policy import AnyPolicy, player_for
@@ -29,7 +28,6 @@ MAX_STEPS = 27_000
 """Half an hour of Atari."""
 _EVALUATION_STREAM = 0xE7A1
 """A spawn key. A list of seeds would not do: trailing zeros are ignored, so it could equal one of training's."""
-logger = logging.getLogger("ray_a3c")
 
 
 class Played(NamedTuple):

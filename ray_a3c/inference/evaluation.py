@@ -1,16 +1,15 @@
 """Scoring a run's policy, or a baseline on the run's env."""
 
-import logging
 from typing import Any
 
 import numpy as np
 
 from ray_a3c.config.import_paths import load_callable
+from ray_a3c.envs.agents import Player
 from ray_a3c.envs.isolation import Isolation, global_generators
 from ray_a3c.envs.layers import is_multi_agent
-from ray_a3c.envs.players import Player
 from ray_a3c.envs.spaces import Spaces, require_same_spaces, space_change
-from ray_a3c.errors import ConfigError
+from ray_a3c.errors import ConfigError, logger
 from ray_a3c.inference.episodes import MAX_STEPS, EpisodePlayer, SingleAgentPlayer
 from ray_a3c.inference.loading import ENV_SETTINGS, MODEL_SETTINGS, SavedRun, saved_policy
 from ray_a3c.inference.opponents import check_opponent, load_opponent
@@ -18,8 +17,6 @@ from ray_a3c.inference.results import Evaluation
 from ray_a3c.inference.video import prepare_to_record
 from ray_a3c.models.saved_policy import AnyPolicy
 from ray_a3c.runs.folder import RunDir, run_path
-
-logger = logging.getLogger("ray_a3c")
 
 
 def evaluate(

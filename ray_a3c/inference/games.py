@@ -2,28 +2,25 @@
 
 import copy
 import functools
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ray_a3c.envs.agents import game_result
+from ray_a3c.envs.agents import Player, game_result
 from ray_a3c.envs.checks import info_numbers
 from ray_a3c.envs.multi_agent.adapter import Match
 from ray_a3c.envs.multi_agent.games import Game, Turn
 from ray_a3c.envs.multi_agent.turns import TurnReader
-from ray_a3c.envs.players import Player
+from ray_a3c.errors import logger
 from ray_a3c.inference.episodes import EpisodePlayer, Played, seed_own_generators
 from ray_a3c.inference.video import VideoWriter
 from ray_a3c.models.saved_policy import player_for
 
-logger = logging.getLogger("ray_a3c")
-
 
 @dataclass
 class GamePlayer(EpisodePlayer):
-    """Against an opponent, the policy takes each side in turn, and only its own agents are scored."""
+    """Plays a multi-agent env. Against an opponent, the policy takes each side in turn, and only it is scored."""
 
     def __post_init__(self) -> None:
         assert self.spaces.agents is not None

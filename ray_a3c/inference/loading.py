@@ -1,7 +1,6 @@
 """Opening a run folder or a checkpoint file for use: its policy, and its env."""
 
 import inspect
-import logging
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -11,13 +10,13 @@ from ray_a3c.config.files import checked_settings, is_placeholder, require_saved
 from ray_a3c.config.import_paths import import_path
 from ray_a3c.config.yaml_io import parse
 from ray_a3c.envs.context import EnvContext
-from ray_a3c.errors import ConfigError
+from ray_a3c.errors import ConfigError, logger
 from ray_a3c.models.saved_policy import SavedPolicy
 from ray_a3c.models.spec import NetworkSpec, is_built_in, resolve_model
 from ray_a3c.runs.checkpoint_format import PolicyFile
 from ray_a3c.runs.checkpoints import Checkpoints, read_checkpoint
 from ray_a3c.runs.folder import RunDir, holds_run, run_path
-from ray_a3c.runs.live import bring_up_to_date
+from ray_a3c.runs.live import run_key, savers
 from ray_a3c.runs.settings import saved_settings
 
 if TYPE_CHECKING:
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 ENV_SETTINGS = ("env", "env_kwargs", "wrappers")
 MODEL_SETTINGS = ("model", "model_kwargs")
-logger = logging.getLogger("ray_a3c")
 
 
 def load_policy(
@@ -37,7 +35,7 @@ def load_policy(
     agent: str | None = None,
     **code: Any,
 ) -> "Policy":
-    """The policy of a run's `last` or `best` checkpoint, or of one checkpoint file. `seed` seeds its sampling.
+    """Load the policy of a run's `last` or `best` checkpoint, or of one checkpoint file. `seed` seeds its sampling.
 
     A run with several agents needs an `agent`.
     A folder that names a network of the user's own opens only with `trust_code`, which imports it, or
@@ -53,7 +51,7 @@ def load_policy(
 
 
 def make_env(run_dir: RunDir, *, render_mode: str | None = None, **code: Any) -> gym.Env:
-    """One env as the run's policy saw it, with raw rewards. This imports the env that the folder names.
+    """Build one env as the run's policy saw it, with raw rewards. This imports the env that the folder names.
 
     `env=` and `wrappers=` take the place of the saved ones, and `env_kwargs=` is laid over the saved ones.
     """
@@ -79,7 +77,8 @@ class SavedRun:
 
     def checkpoint(self, which: str) -> PolicyFile:
         if self._file is None:
-            bring_up_to_date(self.folder)
+            if save := savers.get(run_key(self.folder)):
+                save()
             return Checkpoints(self.folder).load(which)
         if which != "last":
             raise ConfigError(f"checkpoint={which!r} chooses a file of a run folder, but the path names a file itself.")
@@ -107,11 +106,11 @@ class SavedRun:
 def saved_policy(config: Config, file: PolicyFile) -> SavedPolicy:
     require_saved_kwargs(config, "model_kwargs")
     spec = NetworkSpec.of(config, file.description.spaces, file.description.architecture)
-    return SavedPolicy(spec, file.policy, config)
+    return SavedPolicy(spec, file.policy)
 
 
 def _laid_over(saved: dict[str, Any], code: dict[str, Any]) -> Config:
-    """Given kwargs join the saved ones, unless they are for another env or model, which cannot take those."""
+    """Lay `code` over the saved settings. Kwargs are merged, unless another env or model cannot take the saved ones."""
     given = Config(**{**saved, **code})
     merged = {}
     for owner, key in (("env", "env_kwargs"), ("model", "model_kwargs")):

@@ -17,7 +17,7 @@ from ray_a3c.envs.spaces import Leaf, Spaces, leaves, space_to_json
 from ray_a3c.errors import ConfigError, import_extra
 from ray_a3c.inference.loading import MODEL_SETTINGS, SavedRun, saved_policy
 from ray_a3c.models.network import Network
-from ray_a3c.models.saved_policy import Restored
+from ray_a3c.models.policy import Policy
 from ray_a3c.runs.files import write_output
 from ray_a3c.runs.folder import RunDir
 
@@ -26,29 +26,30 @@ EXTRA_OUTPUTS = ("value", "log_prob", "probabilities")
 
 
 class _Greedy(nn.Module):
-    """Inputs: the leaves, then the state and the mask if there are any."""
+    """The greedy policy as a module. It takes the observation's leaves, then any state, then any mask."""
 
-    def __init__(self, policy: Restored, extras: list[str]) -> None:
+    def __init__(self, policy: Policy, extras: list[str]) -> None:
         super().__init__()
-        self.network, self._units, self._masked, self._identity = policy
+        self.network = policy.network
+        self._policy = policy
         self._mask_leaves = mask_leaves(self.network.spaces)
         self._extras = extras
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         network = self.network
         observations = list(inputs)
-        mask = observations.pop() if self._masked else None
+        mask = observations.pop() if self._policy.expects_mask else None
         state = observations.pop() if network.core is not None else None
         if mask is None and self._mask_leaves:
             mask = torch.cat([observations[index].flatten(1) != 0 for index in self._mask_leaves], dim=1)
-        if self._identity is not None:
-            observations.append(torch.full((inputs[0].shape[0],), self._identity))
+        if network.takes_identity and self._policy.identity is not None:
+            observations.append(torch.full((inputs[0].shape[0],), self._policy.identity))
         outputs, next_state = network.policy(observations, state, mask)
         actions = network.distribution.to_env(network.distribution.sample(outputs, noise=None))
         results = [*actions, *([] if next_state is None else [next_state])]
         for name in self._extras:
             if name == "value":
-                results.append(network.value(observations, state, self._units))
+                results.append(network.value(observations, state, self._policy.units))
             elif name == "log_prob":
                 results.append(network.distribution.env_log_prob(outputs, actions))
             else:
@@ -79,8 +80,9 @@ def export(
     config = run.config
     import_extra("onnxscript", "onnx")
     state = run.checkpoint(checkpoint)
-    policy = saved_policy(config, state).restore(agent)
-    network, spaces = policy.network, policy.network.spaces
+    policy = saved_policy(config, state).policy(agent)
+    network = policy.network
+    spaces = network.spaces
     if "value" in extras and spaces.state is not None:
         raise ConfigError("extra_outputs: this run has no value to export, as its central critic needs the state.")
     inputs = _entries(leaves(spaces.observation, "observation"))
@@ -89,7 +91,7 @@ def export(
         state_entry = {"shape": [network.core.state_size], "dtype": "float32"}
         inputs.append({"name": "state", **state_entry, "meaning": "zeros at an episode's start, then next_state"})
         outputs.append({"name": "next_state", **state_entry})
-    if policy.masked:
+    if policy.expects_mask:
         shape = [MaskReader(spaces.action).size]
         inputs.append({"name": "action_mask", "shape": shape, "dtype": "bool", "meaning": "true where allowed"})
     for name in extras:

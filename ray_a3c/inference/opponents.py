@@ -19,7 +19,7 @@ def is_run(opponent: Any) -> bool:
 
 
 def load_opponent(opponent: Any, setting: str) -> AnyPolicy | None:
-    """Another run is read here, whole, as the workers may be on nodes that cannot see its folder."""
+    """Load an opponent. Another run is read here, whole, as the workers' nodes may not see its folder."""
     if opponent is None:
         return None
     if is_run(opponent):

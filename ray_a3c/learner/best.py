@@ -12,7 +12,7 @@ RATED = WINDOW + 1
 
 
 class BestPolicy:
-    """A rank is [episodes in the mean, mean return], so that one lucky first episode does not stay the best."""
+    """Keeps the best policy. Ranks are [episodes in the mean, mean], so a lucky first episode does not stay best."""
 
     def __init__(self, config: Config, rank: list[float] | None) -> None:
         was_rated = rank is not None and rank[0] == RATED

@@ -9,7 +9,7 @@ from ray_a3c.messages import Commands, EnvCall, WorkerId
 
 
 class CommandLog:
-    """A new call awaits the workers' answers. Then it replaces the earlier call of its name, or is taken back."""
+    """Keeps the commands. A new call awaits the workers' answers, and is then kept or taken back."""
 
     def __init__(self, calls: dict[str, tuple[Any, ...]]) -> None:
         self._numbers = itertools.count()
@@ -47,12 +47,12 @@ class CommandLog:
         return CallResult(error)
 
     def _keep(self, call: EnvCall) -> None:
-        """The version stays, because only workers that are built later need to hear of this."""
+        """Replace the earlier call of this name. The version stays, as only workers that are built later need this."""
         others = [each for each in self.current.calls if each.name != call.name]
         self.current = replace(self.current, calls=(*others, replace(call, awaiting_result=False)))
 
     def _take_back(self, call: EnvCall) -> None:
-        """Some envs may have taken the call, so all get the earlier call of its name again, under a new number."""
+        """Drop the call. Some envs may have taken it, so all get the earlier call of its name again."""
         earlier = [each for each in self.current.calls if each is not call]
         renumbered = (replace(each, number=next(self._numbers)) if each.name == call.name else each for each in earlier)
         self._publish(calls=tuple(renumbered))

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ray_a3c.algorithm.optimizers import Optimizer
-from ray_a3c.algorithm.schedules import learning_rate, scale_for_kl
+from ray_a3c.algorithm.optimizers import Optimizer, learning_rate, scale_for_kl
 from ray_a3c.config.batch import derive
 from ray_a3c.imitation.cloning import clone
 from ray_a3c.learner.averaging import GradientMean
@@ -163,7 +162,9 @@ class Learner:
 
     def report(self, workers: int) -> None:
         """Queue a report. The weights must be current, which in some modes they are only now."""
-        report = self.reporter.report(self.config, self.lr, self.ledger.counts(), workers, self.pool.elo, self.policy)
+        report = self.reporter.metrics.report(self.lr, self.ledger.counts(), workers)
+        report |= {"elo": self.pool.elo} if self.config.past_opponents else {}
+        self.reporter.report(self.config, report, self.policy)
         self._grow_pool()
         if not self.config.eval_steps:
             self._best.consider(report, self.policy)

@@ -37,7 +37,7 @@ class Ledger:
         return worker
 
     def note_sent(self, worker: WorkerId, count: int) -> None:
-        """A worker says that it has sent `count` gradients so far."""
+        """Record that a worker has sent `count` gradients so far."""
         account = self._account(worker)
         if count > account.sent:
             account.missing.update(range(account.sent + 1, count + 1))

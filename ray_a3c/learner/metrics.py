@@ -7,7 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from ray_a3c.learner.noise_scale import NoiseScale
+import torch
+from torch import Tensor
+
 from ray_a3c.learner.state import TrainingState
 from ray_a3c.messages import GradientInfo, Report
 
@@ -23,6 +25,29 @@ MEANS = (
     "staleness_mean",
 )
 PHASES = ("env", "act", "gradient", "update", "wait")
+
+
+class NoiseScale:
+    """Estimates the gradient noise scale (McCandlish et al. 2018) from E|g|^2 = signal + noise / samples."""
+
+    def __init__(self) -> None:
+        self._noise: Tensor | float = 0.0  # they stay on the learner's device, so that no update waits for it
+        self._signal: Tensor | float = 0.0
+
+    def add(self, parts: list[GradientInfo], mean: Tensor) -> None:
+        """Add an update's `mean` gradient and its `parts`. Their two batch sizes give both terms."""
+        if len(parts) > 1 and all(part.samples and "gradient_norm" in part.metrics for part in parts):
+            samples = sum(part.samples for part in parts)
+            small = fmean([part.metrics["gradient_norm"] ** 2 for part in parts])
+            large = torch.dot(mean, mean)
+            noise = (small - large) / (fmean([1 / part.samples for part in parts]) - 1 / samples)
+            self._noise += noise
+            self._signal += large - noise / samples
+
+    @property
+    def samples(self) -> float | None:
+        """The estimate, or None until an update has averaged several gradients, and while the signal is too faint."""
+        return float(self._noise / self._signal) if self._signal > 0 and self._noise > 0 else None
 
 
 class IntervalMetrics:

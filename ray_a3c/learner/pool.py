@@ -26,7 +26,7 @@ class PastPolicy:
 
 @dataclass
 class OpponentPool:
-    """A policy's id is the version of its weights. Its rating stands still, so that the current one has a scale."""
+    """Past policies, by the version of their weights. Their ratings stay fixed, as a scale for the current one's."""
 
     rating: float = FIRST_RATING
     """That of the current policy."""

@@ -53,26 +53,15 @@ class Reporter:
         self._paused_workers = workers
         self._state.clock.set_running(not paused)
 
-    def report(
-        self,
-        config: Config,
-        lr: float,
-        ledger: dict[str, int],
-        workers: int,
-        elo: float | None,
-        policy: Callable[[], PolicyState],
-    ) -> Report:
+    def report(self, config: Config, report: Report, policy: Callable[[], PolicyState]) -> None:
         """Queue a report, with a snapshot of the policy if an evaluation is due, and begin the next interval."""
         state = self._state
-        report = self.metrics.report(lr, ledger, workers)
         report |= {f"return/{writable(agent)}": agent_return(state.window, agent) for agent in self._agents}
-        report |= {"elo": elo} if config.past_opponents else {}
         self._outbox.reports.append(report)
         if self._has_passed(config.eval_steps):
             self._outbox.snapshots.append(Snapshot(report, policy()))
         state.reported_steps = state.env_steps
         self.metrics = IntervalMetrics(state)
-        return report
 
     def take_outbox(self) -> LearnerStatus:
         status, self._outbox = self._outbox, LearnerStatus()

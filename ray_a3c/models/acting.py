@@ -16,7 +16,7 @@ LARGEST_PRODUCT = 2**18
 
 
 class NumpyMLP:
-    """The policy head's outputs. It holds views, so it follows the network's weights and statistics."""
+    """Computes the policy head's outputs in numpy. It holds views, so it follows the weights and statistics."""
 
     def __init__(self, network: Network, encoder: MLP) -> None:
         self._inputs = [_in_numpy(module) for module in network.inputs[: network.actor_inputs]]
@@ -27,7 +27,7 @@ class NumpyMLP:
 
     @staticmethod
     def through(network: Network, count: int, device: torch.device) -> "NumpyMLP | None":
-        """It exists for a small MLP with no images and no recurrent core, on a CPU. The weights must not move later."""
+        """Build one for a small MLP on a CPU, with no images and no core. Its weights must not move later."""
         encoder = network.encoder
         if not isinstance(encoder, MLP) or network.core is not None or device.type != "cpu":
             return None
@@ -47,7 +47,7 @@ class NumpyMLP:
 
 
 def _in_numpy(module: nn.Module) -> Callable[[np.ndarray], np.ndarray]:
-    """No lambda, as users pickle their policies."""
+    """An input module as a numpy function. It is no lambda, as users pickle their policies."""
     if isinstance(module, OneHot):
         return partial(_one_hot, module.column.numpy(), module.value.numpy())
     assert isinstance(module, Scaled)

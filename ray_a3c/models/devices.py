@@ -18,7 +18,7 @@ GPU = torch.device("cuda")
 
 
 def host_view(array: np.ndarray) -> Tensor:
-    """A tensor to copy from. Arrays that come through Ray are read-only, which torch warns of."""
+    """Wrap an array as a tensor to copy from, without torch's warning that Ray's arrays are read-only."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.from_numpy(array)
 
@@ -47,7 +47,7 @@ def flushing_denormals() -> Iterator[None]:
 
 
 def pick_device(wants_gpu: bool, insists: bool, assigned: bool | None = None) -> tuple[torch.device, str | None]:
-    """The device, and a warning if there is a GPU that cannot be used.
+    """Choose the device, and return it with a warning if there is a GPU that cannot be used.
 
     `assigned` is whether Ray, if there is one, gave this process a GPU: one that is merely visible is not ours.
     """

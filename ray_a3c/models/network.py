@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from ray_a3c.envs.spaces import Leaf, categories, leaves
 from ray_a3c.errors import ConfigError
-from ray_a3c.models.moments import Moments, winsorized
 from ray_a3c.models.parts.cores import Core
 from ray_a3c.models.parts.distributions import ActionDistribution
 from ray_a3c.models.parts.encoders import MLP, PUBLISHED, AgentModulation, ImagesAndVectors, UserEncoder, dense
@@ -18,7 +17,7 @@ from ray_a3c.models.parts.images import image_layout
 from ray_a3c.models.parts.inputs import Pixels, Scaled, SharedRows, make_input
 from ray_a3c.models.parts.memory import require_memory
 from ray_a3c.models.spec import ModelSetting, NetworkSpec
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics, winsorized
 from ray_a3c.models.value_units import ValueUnits
 
 LEAST_WEIGHTS_PER_CATEGORY = 8
@@ -39,26 +38,28 @@ class Network(nn.Module):
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
+        config = spec.config
         self.spaces = spec.spaces
         observed = leaves(spec.spaces.observation, "observation")
         self._architecture = architecture = spec.architecture
-        model, width = spec.model, spec.model_kwargs.get("width")
+        model, width = spec.model, config.model_kwargs.get("width")
         is_image = [image_layout(leaf, architecture.convolves_stacks) is not None for leaf in observed]
         self.convolves = isinstance(model, str) and model != "mlp" and any(is_image)
         if isinstance(model, str) and model in PUBLISHED and not self.convolves:
             raise ConfigError(f"model '{model}' needs an image, and the observation holds none.")
         for leaf in (*observed, *leaves(spec.spaces.action, "action")):
             require_memory(LEAST_WEIGHTS_PER_CATEGORY * sum(size for _, size in categories(leaf.space)))
-        own = None if isinstance(model, str) else UserEncoder(model, spec.spaces.observation, spec.model_kwargs)
+        own = None if isinstance(model, str) else UserEncoder(model, spec.spaces.observation, config.model_kwargs)
         treatments = [None] * len(observed) if own is None else own.treatments(observed)
         self._inputs = [
-            make_input(leaf, spec.normalize_observations, self.convolves and image, treatment)
+            make_input(leaf, config.normalize_observations, self.convolves and image, treatment)
             for leaf, image, treatment in zip(observed, is_image, treatments, strict=True)
         ]
-        identity = leaves(Discrete(spec.sharing_agents), "agent") if spec.sharing_agents > 1 else []
+        self.takes_identity = spec.sharing_agents > 1
+        identity = leaves(Discrete(spec.sharing_agents), "agent") if self.takes_identity else []
         central = [] if spec.spaces.state is None else leaves(spec.spaces.state, "state")
         self._inputs += [
-            make_input(leaf, spec.normalize_observations, _is_image(leaf, model)) for leaf in identity + central
+            make_input(leaf, config.normalize_observations, _is_image(leaf, model)) for leaf in identity + central
         ]
         self.actor_inputs = len(observed) + len(identity)
         self.inputs = nn.ModuleList(self._inputs)
@@ -76,7 +77,7 @@ class Network(nn.Module):
         self._encoder_inputs = self.actor_inputs if is_mlp else len(observed)
         size, own_outputs = _try_encoder(self.encoder, examples[: self._encoder_inputs])
         self.modulation = AgentModulation(spec.sharing_agents, size) if identity and not is_mlp else None
-        self.core = None if spec.recurrent == "none" else Core(spec.recurrent, size)
+        self.core = None if config.recurrent == "none" else Core(config.recurrent, size)
 
         # A critic that shares the actor's features needs an encoder only for a central state.
         self.shares_features = not is_mlp or self.core is not None
@@ -93,12 +94,12 @@ class Network(nn.Module):
                 self.critic_encoder = MLP(seen, width, architecture.critic_layer_norm)
             critic_size, _ = _try_encoder(self.critic_encoder, seen)
 
-        self.distribution = ActionDistribution(spec.spaces.action, spec.initial_std)
+        self.distribution = ActionDistribution(spec.spaces.action, config.initial_std)
         head_size = size if self.core is None else 2 * size
         if own_outputs is None:
             self.policy_head = dense(head_size, self.distribution.size, gain=0.01)
         else:
-            _check_own_outputs(own_outputs, self.distribution.size, spec.recurrent)
+            _check_own_outputs(own_outputs, self.distribution.size, config.recurrent)
         # Before the first reward, a random critic would make advantages out of nothing. Image networks keep a random
         # head, as Pong has not been shown to learn as well without it.
         self.value_head = dense(self.shares_features * head_size + critic_size, 1, gain=float(self.convolves))
@@ -107,7 +108,7 @@ class Network(nn.Module):
 
     @staticmethod
     def build(spec: NetworkSpec) -> "Network":
-        """The same float32 network in every process, with torch's generator and default dtype left as they were."""
+        """Build the same float32 network in every process. torch's generator and default dtype stay as they were."""
         callers_dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float32)
         try:
@@ -160,7 +161,7 @@ class Network(nn.Module):
     def decode(
         self, inputs: list[Tensor], features: Tensor, outputs: Tensor | None, state: Tensor | None, restarted: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """From the encoder's results to the policy's outputs, and to the features that the critic's heads take."""
+        """Run any core, and return the policy's outputs and the features that the critic's heads take."""
         if self.core is not None and state is not None:
             core_outputs = self.core.unroll(features.unflatten(0, restarted.shape), state, restarted)
             features = torch.cat([features, core_outputs.flatten(0, 1)], dim=1)

@@ -1,7 +1,6 @@
 """A trained policy, as users hold it."""
 
 import copy
-import logging
 from typing import Any
 
 import numpy as np
@@ -10,39 +9,36 @@ from torch import Tensor
 
 from ray_a3c.envs.checks import BadOutput, ObservationReader, as_array
 from ray_a3c.envs.masks import MaskReader, mask_leaves, split_mask
-from ray_a3c.envs.spaces import Spaces, assemble
+from ray_a3c.envs.spaces import assemble
 from ray_a3c.envs.vectors import masks_by_row
+from ray_a3c.errors import logger
 from ray_a3c.models.acting import ActingNetwork
 from ray_a3c.models.network import Network
 from ray_a3c.models.value_units import ValueUnits
 
-logger = logging.getLogger("ray_a3c")
 State = np.ndarray | None
 
 
 class Policy:
-    """Takes what the env gives and gives what the env takes. Acting changes nothing that was learned."""
+    """A trained policy. It takes the env's raw observations and gives the env's actions. Acting does not change it."""
 
     def __init__(
-        self,
-        network: Network,
-        spaces: Spaces,
-        seed: int | None = None,
-        units: ValueUnits | None = None,
-        masked: bool = False,
+        self, network: Network, units: ValueUnits, masked: bool, seed: int | None, identity: int | None
     ) -> None:
-        """`units` are those of the critic's values, and `masked` says that training had action masks."""
+        """`masked` says that training had action masks. In a multi-agent run, `identity` is the agent's index."""
+        spaces = network.spaces
         self.observation_space = spaces.observation
         self.action_space = spaces.action
-        self._network = network
+        self.network = network
         self._acting = ActingNetwork(network, 1, torch.device("cpu"))
         self._observations = ObservationReader(spaces.observation)
         self._actions = ObservationReader(spaces.action, "action")
         self._masks = MaskReader(spaces.action)
         self._mask_leaves = mask_leaves(spaces)
         self._random = np.random.default_rng(seed)
-        self._units = units
-        self._expects_mask = masked
+        self.units = units
+        self.expects_mask = masked
+        self.identity = identity
 
     def with_seed(self, seed: int) -> "Policy":
         """The same policy, with its own generator for the actions that it samples."""
@@ -62,7 +58,7 @@ class Policy:
     def act_batch(
         self, observations: Any, states: State = None, greedy: bool = False, masks: Any = None
     ) -> tuple[Any, State]:
-        """`act` for a leading batch dimension, which each part of a nested observation or action has."""
+        """Act on a batch. Each part of a nested observation or action has a leading batch dimension."""
         observations, masks = self._split(observations, masks)
         count = len(self._observations.leaves[0].pick(observations))
         batch = self._observations.read_batch(observations, count)
@@ -73,9 +69,9 @@ class Policy:
 
     @torch.inference_mode()
     def value(self, observation: Any, state: State = None) -> float:
-        """The expected discounted return, in the units of the rewards that were trained on."""
+        """The expected discounted return, in the env's units. With `clip_rewards`, it is that of the rewards' signs."""
         batch, _ = self._read(observation, None)
-        return self._network.value(_tensors(self._inputs(batch)), self._state(_batched(state), 1), self._units).item()
+        return self.network.value(_tensors(self._inputs(batch)), self._state(_batched(state), 1), self.units).item()
 
     @torch.inference_mode()
     def log_prob(self, observation: Any, action: Any, state: State = None, mask: Any = None) -> float:
@@ -83,21 +79,21 @@ class Policy:
         actions = self._actions.read_one(action)
         batch, mask = self._read(observation, mask)
         outputs, _ = self._outputs(batch, _batched(state), [mask])
-        return self._network.distribution.env_log_prob(outputs, _tensors(actions)).item()
+        return self.network.distribution.env_log_prob(outputs, _tensors(actions)).item()
 
     @torch.inference_mode()
     def probabilities(self, observation: Any, state: State = None, mask: Any = None) -> Any:
         """The probability of each category, in a mask's order and nested as the actions are."""
         batch, mask = self._read(observation, mask)
         outputs, _ = self._outputs(batch, _batched(state), [mask])
-        parts = self._network.distribution.probabilities(outputs)
+        parts = self.network.distribution.probabilities(outputs)
         return assemble(self.action_space, [part.numpy()[0] for part in parts])
 
     @torch.inference_mode()
     def _act(
         self, batch: list[np.ndarray], states: State, greedy: bool, masks: list[Any]
     ) -> tuple[list[np.ndarray], State]:
-        distribution = self._network.distribution
+        distribution = self.network.distribution
         outputs, next_states = self._outputs(batch, states, masks)
         noise = None if greedy else distribution.noise(self._random, (len(masks),))
         actions = [action.numpy() for action in distribution.to_env(distribution.sample(outputs, noise))]
@@ -111,13 +107,17 @@ class Policy:
         return self._observations.read_one(observation), mask
 
     def _split(self, observation: Any, mask: Any) -> tuple[Any, Any]:
-        return observation, mask
+        """Take out the mask that a PettingZoo env may put beside an agent's observation."""
+        if self.identity is None:
+            return observation, mask
+        observation, inside = split_mask(self.observation_space, observation)
+        return observation, inside if mask is None else mask
 
     def _inputs(self, batch: list[np.ndarray]) -> list[np.ndarray]:
-        return batch
+        return [*batch, np.full(len(batch[0]), self.identity)] if self.network.takes_identity else batch
 
     def _state(self, states: State, count: int) -> Tensor | None:
-        initial = self._network.initial_state(count)
+        initial = self.network.initial_state(count)
         if states is None or initial is None:
             return initial
         if np.shape(states) != initial.shape:
@@ -133,27 +133,10 @@ class Policy:
         if any(mask is not None for mask in masks):
             everything = np.ones(self._masks.size, bool)
             return np.array([everything if mask is None else self._masks.read(mask) for mask in masks])
-        if self._expects_mask:
-            self._expects_mask = False
+        if self.expects_mask:
+            self.expects_mask = False
             logger.warning("this policy trained with action masks. Without mask=, it may take a forbidden action.")
         return None
-
-
-class AgentPolicy(Policy):
-    """That of one agent of a multi-agent run."""
-
-    def __init__(
-        self, network: Network, identity: int | None, seed: int | None, units: ValueUnits, masked: bool
-    ) -> None:
-        super().__init__(network, network.spaces, seed, units, masked)
-        self._identity = identity
-
-    def _split(self, observation: Any, mask: Any) -> tuple[Any, Any]:
-        observation, inside = split_mask(self.observation_space, observation)
-        return observation, inside if mask is None else mask
-
-    def _inputs(self, batch: list[np.ndarray]) -> list[np.ndarray]:
-        return batch if self._identity is None else [*batch, np.full(len(batch[0]), self._identity)]
 
 
 def _batched(state: State) -> State:

@@ -16,14 +16,10 @@ class PolicySet(nn.Module):
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         assert spec.spaces.agents is not None
-        self.networks = [
-            Network.build(
-                replace(
-                    spec, spaces=spec.spaces.of(group[0]), sharing_agents=len(group), seed=spec.seed + (index << 32)
-                )
-            )
-            for index, group in enumerate(spec.spaces.agents.groups)
-        ]
+        self.networks: list[Network] = []
+        for index, group in enumerate(spec.spaces.agents.groups):
+            own = replace(spec, spaces=spec.spaces.of(group[0]), sharing_agents=len(group))
+            self.networks.append(Network.build(replace(own, seed=spec.seed + (index << 32))))
         self.policies = nn.ModuleList(self.networks)
         self.convolves = any(network.convolves for network in self.networks)
 

@@ -1,22 +1,21 @@
 """A run's policy as host arrays. Holding and sending it needs no torch; the network is built when it first plays."""
 
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from gymnasium import Space
 
-from ray_a3c.config import Config
-from ray_a3c.envs.players import Player, new_player
-from ray_a3c.envs.spaces import categories, leaves
+from ray_a3c.envs.agents import Player
+from ray_a3c.envs.masks import MaskReader
 from ray_a3c.errors import ConfigError
 from ray_a3c.models.spec import NetworkSpec
 from ray_a3c.models.statistics import Statistics
 from ray_a3c.models.value_units import ValueUnits
 
 if TYPE_CHECKING:
-    from ray_a3c.models.network import Network
     from ray_a3c.models.policy import Policy
     from ray_a3c.models.policy_set import Model
 
@@ -34,56 +33,40 @@ class PolicyState:
     return_mean: float | None = None
 
 
-class Restored(NamedTuple):
-    """What one agent needs of a run."""
-
-    network: "Network"
-    units: ValueUnits
-    masked: bool
-    identity: int | None = None
-    """Which of the agents that share the network it is, if several do."""
-
-
 @dataclass
 class SavedPolicy:
     spec: NetworkSpec
     state: PolicyState
-    config: Config | None = None
-    """Only values need it."""
     _policies: "dict[str | None, Policy]" = field(default_factory=dict)
 
-    def restore(self, agent: str | None = None) -> Restored:
+    def policy(self, agent: str | None = None, seed: int | None = None, expects_mask: bool = True) -> "Policy":
+        from ray_a3c.models.policy import Policy
         from ray_a3c.models.policy_set import networks_of
 
         agents = self.spec.spaces.agents
-        masked = self.state.masked
         if agents is None and agent is not None:
             raise ConfigError(f"this run's env has no agents to choose from, so leave agent={agent!r} out.")
         index, identity = agents.locate(agent) if agents else (0, None)
         network = networks_of(self._model)[index]
-        statistics = self.state.statistics[index]
-        if agents is not None:
-            masked = masked and any(categories(leaf.space) for leaf in leaves(network.spaces.action, "action"))
-            identity = identity if len(agents.groups[index]) > 1 else None
-        config = self.config
-        units = ValueUnits.of(statistics, config.gamma) if config and config.normalize_rewards else ValueUnits()
-        return Restored(network, units, masked, identity)
-
-    def policy(self, agent: str | None = None, seed: int | None = None, expects_mask: bool = True) -> "Policy":
-        from ray_a3c.models.policy import AgentPolicy, Policy
-
-        network, units, masked, identity = self.restore(agent)
-        masked = masked and expects_mask
-        if self.spec.spaces.agents is None:
-            return Policy(network, network.spaces, seed, units, masked)
-        return AgentPolicy(network, identity, seed, units, masked)
+        masked = expects_mask and self.state.masked and MaskReader(network.spaces.action).size > 0
+        config = self.spec.config
+        units = ValueUnits.of(self.state.statistics[index], config.gamma) if config.normalize_rewards else ValueUnits()
+        return Policy(network, units, masked, seed, identity)
 
     def player(self, agent: str | None, seed: int, greedy: bool) -> Player:
         """A player for one episode. In a multi-agent env, a single-agent run's policy can play any `agent`."""
         key = agent if self.spec.spaces.agents else None
         if key not in self._policies:
             self._policies[key] = self.policy(key, expects_mask=agent is None)
-        return new_player(self._policies[key], self._policies[key].action_space, seed, greedy)
+        policy = self._policies[key].with_seed(seed)
+        state = None
+
+        def play(observation: Any, mask: np.ndarray | None) -> Any:
+            nonlocal state
+            action, state = policy.act(observation, state, greedy, mask)
+            return action
+
+        return play
 
     @cached_property
     def _model(self) -> "Model":
@@ -103,4 +86,10 @@ def player_for(policy: AnyPolicy, agent: str | None, action_space: Space, seed: 
     """A player of this agent, for one episode."""
     if isinstance(policy, SavedPolicy):
         return policy.player(agent, seed, greedy)
-    return new_player(policy, action_space, seed)
+    if callable(policy):
+        return lambda observation, mask: copy.deepcopy(policy(*copy.deepcopy((observation, mask))))
+    space = copy.deepcopy(action_space)
+    space.seed(seed)
+    masks = MaskReader(space)
+    random = np.random.default_rng([seed, 1])
+    return lambda _, mask: masks.made_legal(space.sample(), mask, random)

@@ -31,31 +31,20 @@ class Architecture:
 
 @dataclass(frozen=True)
 class NetworkSpec:
+    config: Config
     spaces: Spaces
     model: ModelSetting
     """A built-in encoder's name, or the user's factory itself."""
-    model_kwargs: dict[str, Any]
-    recurrent: str
-    initial_std: float
-    normalize_observations: bool
-    seed: int
     architecture: Architecture
+    seed: int
     sharing_agents: int = 1
     """If several agents share the network, it is told which one it plays."""
 
     @staticmethod
     def of(config: Config, spaces: Spaces, stored: Architecture | None = None) -> "NetworkSpec":
         """`stored` is the architecture of a checkpoint that the network has to fit."""
-        return NetworkSpec(
-            spaces,
-            resolve_model(config),
-            config.model_kwargs,
-            config.recurrent,
-            config.initial_std,
-            config.normalize_observations,
-            config.seed,
-            stored or Architecture(centres_rewards=config.normalize_rewards and spaces.agents is None),
-        )
+        architecture = stored or Architecture(centres_rewards=config.normalize_rewards and spaces.agents is None)
+        return NetworkSpec(config, spaces, resolve_model(config), architecture, config.seed)
 
 
 def is_built_in(model: ModelSetting) -> bool:

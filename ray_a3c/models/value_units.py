@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ray_a3c.models.moments import Moments
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics
 
 LARGE_OFFSET = 10.0
 """Rewards whose mean is this many times their standard deviation are centred."""
@@ -14,7 +13,7 @@ LARGE_OFFSET = 10.0
 
 @dataclass(frozen=True)
 class ValueUnits:
-    """In the env's units, a value is `scale * value + offset_return * (1 - elapsed)`.
+    """Turns a normalised value into the env's units: `scale * value + offset_return * (1 - elapsed)`.
 
     `offset_return` is the discounted return of the reward offset over a whole episode. `elapsed` is the share of
     that which the episode's remaining steps no longer pay.

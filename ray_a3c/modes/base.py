@@ -17,7 +17,7 @@ Replies = dict[WorkerId, Reply]
 
 
 class Mode(ABC):
-    """An instance lives beside the learner. Its methods are never called at the same time, so it needs no lock."""
+    """Says who waits for whom. It lives beside the learner, and its methods are never called at the same time."""
 
     in_rounds = False
     learner_updates = True

@@ -64,7 +64,7 @@ class Hogwild(Mode):
         return {worker: replace(reply, lr=lr) for worker, reply in self.reply_to(push.workers).items()}
 
     def synchronize(self) -> bool:
-        """Even without `hogwild_lock`, workers hold a shared lock, so that no copy has half an update."""
+        """Copy the shared weights, unless a worker is mid-update. Workers always hold at least a shared lock then."""
         try:
             with self._shared.locked(exclusive=True, wait=False):
                 self.learner.optimizer.unpack(self._packed)

@@ -14,10 +14,9 @@ from ray_a3c.learner.ledger import Ledger
 from ray_a3c.learner.pool import OpponentPool, PastPolicy
 from ray_a3c.learner.state import WINDOW, Clock, TrainingState
 from ray_a3c.learner.status import LearnerState
-from ray_a3c.models.moments import Moments
 from ray_a3c.models.saved_policy import PolicyState
 from ray_a3c.models.spec import Architecture
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics
 
 VERSION = 2
 Arrays = dict[str, np.ndarray]
@@ -44,7 +43,8 @@ class SavedSteering(NamedTuple):
     """By method name, oldest first, the arguments as YAML. JSON would turn keys that are numbers into text."""
 
 
-class SavedEvaluation(NamedTuple):
+@dataclass
+class SavedEvaluation:
     terms: str
     """The settings that the scores depend on."""
     judged_steps: int = 0
@@ -108,7 +108,7 @@ def encode(file: PolicyFile) -> tuple[Arrays, Record]:
         "pool": {"rating": pool.rating, "decided": pool.decided, "members": members},
         "rows": file.rows,
         "steering": file.steering._asdict(),
-        "held_out": file.held_out and file.held_out._asdict(),
+        "held_out": file.held_out and asdict(file.held_out),
     }
 
 

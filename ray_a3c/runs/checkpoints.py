@@ -1,9 +1,9 @@
 """A run's checkpoint files: safetensors, with a JSON record and a checksum in the header."""
 
 import json
-import logging
 import re
 import shlex
+import shutil
 import zlib
 from pathlib import Path
 
@@ -11,16 +11,15 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ray_a3c.errors import ConfigError, TrainingError
+from ray_a3c.errors import ConfigError, TrainingError, logger
 from ray_a3c.runs import migrate
 from ray_a3c.runs.checkpoint_format import VERSION, Checkpoint, PolicyFile, decode, encode
 from ray_a3c.runs.files import PARTIAL, unused_path, write_atomically
 from ray_a3c.runs.folder import CONFIG, SUMMARY, RunDir, holds_run, run_path
-from ray_a3c.runs.tables import PROGRESS
+from ray_a3c.runs.tables import EPISODES, PROGRESS
 
 KEPT = 3
 _STEP_NAME = r"step-[0-9]{12}\.safetensors"
-logger = logging.getLogger("ray_a3c")
 
 
 class DamagedCheckpoint(ConfigError):
@@ -112,6 +111,16 @@ class Checkpoints:
             " Its best policy is left, and --checkpoint best opens that. To start a new run from it: "
             f"{command} --warm-start {shlex.quote(str(self.best_path))}"
         )
+
+
+def copy_run(source: Path, target: Path) -> None:
+    """Copy a run's settings, its tables, and its last and best checkpoints."""
+    checkpoints = Checkpoints(source)
+    Checkpoints(target).folder.mkdir(parents=True, exist_ok=True)
+    tables = [source / name for name in (CONFIG, PROGRESS, EPISODES, SUMMARY)]
+    for path in (*tables, checkpoints.best_path, checkpoints.paths()[-1]):
+        if path.exists():
+            shutil.copyfile(path, target / path.relative_to(source))
 
 
 def read_warm_start(source: RunDir) -> PolicyFile:

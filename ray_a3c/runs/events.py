@@ -12,7 +12,7 @@ from ray_a3c.runs.tables import column_name
 
 @contextlib.contextmanager
 def _torch_hidden() -> Iterator[None]:
-    """tensorboardX imports torch if it can, for one type alias. That would cost the driver 1 s and 200 MB."""
+    """Keep tensorboardX from importing torch for one type alias, which would cost the driver 1 s and 200 MB."""
     if "torch" in sys.modules:
         yield
         return
@@ -30,7 +30,7 @@ with _torch_hidden():
 
 
 class Events:
-    """Writes on the caller's thread. tensorboardX's own thread would die of a full disk, and block us."""
+    """Writes events on the caller's thread. tensorboardX's own thread would die of a full disk, and block us."""
 
     def __init__(self, run_dir: Path, earlier: Iterable[Report]) -> None:
         for old in run_dir.glob("events.out.tfevents.*.ray_a3c"):

@@ -1,17 +1,17 @@
 """The record of faults that a run outlived."""
 
-import logging
 import time
 from pathlib import Path
+
+from ray_a3c.errors import logger
 
 MAX_LOG_BYTES = 1_000_000
 MAX_FAULT_CHARACTERS = 20_000
 MAX_WARNINGS = 20
-logger = logging.getLogger("ray_a3c")
 
 
 class FaultLog:
-    """Each fault goes whole to faults.log, of which two are kept. The first few are also warnings."""
+    """Writes each fault whole to faults.log, of which two are kept. The first few are also warnings."""
 
     def __init__(self, run_dir: Path) -> None:
         self._path = run_dir / "faults.log"
@@ -19,7 +19,7 @@ class FaultLog:
         self._said: set[str] = set()
 
     def warn_once(self, warning: str) -> None:
-        """Every worker, and each of its replacements, finds the same things to warn of."""
+        """Log a warning, unless another worker has given the same one."""
         if warning not in self._said and len(self._said) < 5 * MAX_WARNINGS:
             self._said.add(warning)
             logger.warning("%s", warning)

@@ -108,13 +108,13 @@ def checkpoint(
 
 
 def _settings_beside(path: Path) -> bytes:
-    """The first checkpoints held no settings. One that has left its run folder can still be a warm start."""
+    """Read the run's config.yaml, for a file that has no settings. Without them it can still be a warm start."""
     folder = path.parent.parent if path.parent.name == "checkpoints" else path.parent
     return (folder / CONFIG).read_bytes() if holds_run(folder) else b""
 
 
 def _network(record: dict[str, Any], names: list[str], recipe: int) -> dict[str, Any]:
-    """Format 1 shows which network it has only by the names of its weights."""
+    """Work out the architecture, which format 1 shows only by the names of its weights."""
     return {
         "centres_rewards": "weights/spent_head.bias" in names,
         "convolves_stacks": "agents" in record or not _flattens_stacks(record["observation_space"], names),
@@ -134,7 +134,7 @@ def _flattens_stacks(space: dict[str, Any], names: list[str]) -> bool:
 
 
 def _is_plain_atari(env: str) -> bool:
-    """False also for an id that the user's module has yet to register, as reading a run must import nothing."""
+    """Whether the id is registered with frames and discrete actions. This must import none of the user's code."""
     import gymnasium as gym
 
     from ray_a3c.envs.sources.atari import is_atari
@@ -158,7 +158,7 @@ def _parameter(name: str) -> str:
 
 
 def _restart_users_matrices(arrays: dict[str, np.ndarray], steps: dict[str, int]) -> None:
-    """Muon stepped the user's embedding tables, which Adam steps now. With no second moments, its steps would be huge.
+    """Reset the optimiser for the user's matrices. Adam now steps embedding tables, which have no second moments.
 
     Only the user's code could tell tables from other matrices. Muon regains the others' momentum in a few updates.
     """

@@ -4,9 +4,10 @@ import contextlib
 import json
 import platform
 from collections.abc import Iterator
+from contextlib import closing
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ray_a3c.config import Config
 from ray_a3c.errors import TrainingError
@@ -22,7 +23,6 @@ from ray_a3c.runs.folder import SUMMARY
 from ray_a3c.runs.settings import write_settings
 from ray_a3c.runs.tables import EPISODES, PROGRESS, Table, read_table
 
-Output = TypeVar("Output", Table, Events)
 EPISODE_COLUMNS = ("env_steps", "seconds", "worker", "return", "length")
 
 
@@ -53,9 +53,10 @@ class Recorder:
         rows = checkpoint.rows if checkpoint else {PROGRESS: 0, EPISODES: 0}
         with writing(run_dir):
             self._checkpoints.set_aside_after(checkpoint.policy.env_steps if checkpoint else 0)
-            self._progress = self._opened(Table(run_dir / PROGRESS, rows[PROGRESS]))
-            self._episodes = self._opened(Table(run_dir / EPISODES, rows[EPISODES], EPISODE_COLUMNS))
-            self._events = self._opened(Events(run_dir, read_table(run_dir / PROGRESS)))
+            opened = self._outputs.enter_context
+            self._progress = opened(closing(Table(run_dir / PROGRESS, rows[PROGRESS])))
+            self._episodes = opened(closing(Table(run_dir / EPISODES, rows[EPISODES], EPISODE_COLUMNS)))
+            self._events = opened(closing(Events(run_dir, read_table(run_dir / PROGRESS))))
 
     def record(self, status: LearnerStatus) -> None:
         with writing(self._run_dir):
@@ -94,10 +95,6 @@ class Recorder:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._outputs.close()
-
-    def _opened(self, output: Output) -> Output:
-        self._outputs.callback(output.close)
-        return output
 
     def _summary_of(self, learner: LearnerState) -> dict[str, Any]:
         training = learner.training

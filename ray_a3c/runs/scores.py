@@ -20,7 +20,7 @@ class Metric:
 
     @staticmethod
     def parse(text: str) -> "Metric":
-        """A column's name, with a leading `-` if lower is better."""
+        """Read a column's name, which has a leading `-` if lower is better."""
         return Metric(text.removeprefix("-"), -1 if text.startswith("-") else 1)
 
     def __str__(self) -> str:
@@ -54,6 +54,13 @@ def default_metric(runs: Iterable[Mapping[str, Any]]) -> Metric:
 
 
 def with_ratings(metric: Metric, run_dirs: Iterable[Path]) -> Metric:
-    """For a metric that the user has not chosen. Self-play goes by rating, as its return says nothing of skill."""
+    """Replace the return by `elo` if all these runs are rated, as in self-play the return says nothing of skill."""
     rated = metric.column == RETURN_MEAN and all(last_row(path / PROGRESS).get(ELO) is not None for path in run_dirs)
     return Metric(ELO) if rated else metric
+
+
+def format_return(value: float | None) -> str:
+    """Format a return with two decimals, unless they would hide a small one or spell out a huge one."""
+    if value is None:
+        return "-"
+    return f"{value:,.2f}" if value == 0 or 0.1 <= abs(value) < 1e12 else f"{value:.3g}"

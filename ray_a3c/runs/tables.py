@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import os
 import re
 from collections import deque
@@ -11,14 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ray_a3c.errors import ConfigError
+from ray_a3c.errors import ConfigError, logger
 from ray_a3c.runs.files import unused_path, write_atomically
 
 PROGRESS = "progress.csv"
 EPISODES = "episodes.csv"
 _OUR_ROWS = re.compile(rb"(?:\d[^\n]*\r\n)*+[^\r\n]*\r?")
 """Whole rows, and then perhaps one that a crash cut short."""
-logger = logging.getLogger("ray_a3c")
 
 
 class Table:
@@ -103,7 +101,7 @@ def last_row(path: Path) -> dict[str, Any]:
 
 
 def column_name(name: str) -> str:
-    """UTF-8 cannot hold a lone surrogate, so that is written as its escape."""
+    """Escape any lone surrogate, which UTF-8 cannot hold."""
     return name.encode(errors="backslashreplace").decode()
 
 

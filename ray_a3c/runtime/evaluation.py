@@ -34,7 +34,7 @@ class Evaluator(Protocol):
         """Begin to play this snapshot."""
 
     def outcome(self, wait: float) -> Outcome | None:
-        """None if it has not ended within `wait` seconds."""
+        """The result, or None if the evaluation has not ended within `wait` seconds."""
 
     def close(self) -> None:
         """Give up what is being played. `start` works again afterwards."""
@@ -57,13 +57,13 @@ class InlineEvaluator:
 
 
 def play_snapshot(spec: RunSpec, snapshot: Snapshot, timer: EnvCallTimer, interrupted: Callable[[], bool]) -> Outcome:
-    """`spec.source` is the held-out env. Every snapshot plays the same episodes, on an env that is built for it."""
+    """Evaluate a snapshot on a new env from `spec.source`. Every snapshot plays the same episodes."""
     config, spaces = spec.config, spec.network.spaces
     seed = config.seed + SEED_OFFSET
     watch = _Watch(timer, interrupted, snapshot.report["length_mean"], config.env_timeout)
     policy = SavedPolicy(spec.network, snapshot.policy)
     try:
-        policy.restore(spaces.agents.names[0] if spaces.agents else None)  # before any time limit for calls applies
+        policy.policy(spaces.agents.names[0] if spaces.agents else None)  # before any time limit for calls applies
         with global_generators(seed):
             env = watch.run(spec.source.make, EnvContext(spec.run_dir, "evaluate", seed=seed % 2**30))
             try:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,10 +18,10 @@ from ray_a3c.learner.status import LearnerState, LearnerStatus
 from ray_a3c.messages import Probe, RunSpec, WorkerId
 from ray_a3c.modes import MODES
 from ray_a3c.runtime.actors import lifecycle
-from ray_a3c.runtime.actors.aggregators import Aggregators
+from ray_a3c.runtime.actors.aggregator import Aggregators
 from ray_a3c.runtime.actors.evaluator import EvaluatorHandle
 from ray_a3c.runtime.actors.heartbeat import HeartbeatSender
-from ray_a3c.runtime.actors.learner_handle import LearnerHandle
+from ray_a3c.runtime.actors.learner import LearnerHandle
 from ray_a3c.runtime.actors.lifecycle import HURRIED_SECONDS, START_SECONDS
 from ray_a3c.runtime.actors.worker import RayLink, WorkerActor
 from ray_a3c.runtime.actors.worker_pool import Phase, WorkerHandle, WorkerPool
@@ -89,7 +90,8 @@ class RayRunner:
             self.pool.faults += self._aggregators.end_silent_ones()
             self._next_check = time.monotonic() + POLL_SECONDS
         if idle := self.pool.in_phase(Phase.IDLE):
-            ids = self.learner.get(self.learner.actor.add_workers.remote([handle.id for handle in idle]))
+            previous = [handle.id for handle in idle]
+            ids = self.learner.call(lambda server: list(map(server.learner.add_worker, previous)))
             for handle, worker_id in zip(idle, ids, strict=True):
                 self._launch(handle, worker_id)
         return self._status(self.learner.actor.poll.remote(max_reports, wait))
@@ -98,17 +100,17 @@ class RayRunner:
         """Wait for the learner's state. Workers are supervised meanwhile, as in some modes they hold the weights."""
         call = self._unread = self._unread or self.learner.actor.checkpoint.remote(final)  # an error loses no status
         while self.learner.loss is None and not ray.wait([call], timeout=POLL_SECONDS)[0]:
-            self.learner.get(self.learner.actor.ping.remote())
+            self.learner.call(lambda server: None)  # which notices a learner that hangs
             self.pool.supervise(0, hurried=self._cluster.interrupted())
         self._unread = None
         return self._status(call)
 
     def tell(self, action: Action) -> None:
-        self.learner.get(self.learner.actor.tell.remote(action))
+        self.learner.call(lambda server: action(server.learner))
 
     def evaluator(self, spec: RunSpec) -> EvaluatorHandle:
         def beside_a_worker() -> dict[str, Any]:
-            """The env may run only on the workers' nodes."""
+            """Place the actor on a worker's node, as the env may run only there. It is mostly idle, so takes no CPU."""
             nodes = [handle.process.node_id for handle in self.pool.handles if handle.process]
             return {"num_cpus": 0, **(on_node(nodes[0], soft=True) if nodes else {})}
 
@@ -120,7 +122,7 @@ class RayRunner:
         began = time.monotonic()
         deadline = began + (timeout + HURRIED_SECONDS) * (pool.config.envs_per_worker + 1)
         try:
-            self.learner.get(self.learner.actor.stop.remote(reason))
+            self.learner.call(lambda server: server.stop(reason))
             while pool.in_phase(Phase.BUSY) and time.monotonic() < deadline:
                 self._cluster.require_ray()
                 pool.supervise(POLL_SECONDS, stopping=True, hurried=hurry())
@@ -144,7 +146,7 @@ class RayRunner:
         lifecycle.kill([(self.learner.actor, self.learner.process), *self.pool.actors()])
 
     def _first_worker_does(self, task: "Callable[[ActorProxy[WorkerActor], HeartbeatSender], ray.ObjectRef[T]]") -> T:
-        """A task that builds env 0 before training starts. It is tried again if its worker fails."""
+        """Run a task that builds env 0 before training starts, and try it again if its worker fails."""
         pool = self.pool
         while True:
             pool.wait_for(pool.config.min_workers or len(pool.handles))
@@ -171,7 +173,7 @@ class RayRunner:
     def _remove_worker(self, handle: WorkerHandle, replaced: bool) -> None:
         if handle.id.incarnation >= 0:  # otherwise it was only probing
             self._aggregators.remove(handle.id)
-            if self.learner.get(self.learner.actor.remove_worker.remote(handle.id, handle.sent, replaced)):
+            if self.learner.call(methodcaller("leave", handle.id, handle.sent, replaced)):
                 handle.failures = 0
 
     def _release_workers(self) -> None:

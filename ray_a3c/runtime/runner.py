@@ -21,7 +21,7 @@ POLL_SECONDS = 0.25
 
 
 class Runner(Protocol):
-    """A method that needs the learner may raise `LearnerLost`. `start` then builds a new one."""
+    """Runs the workers and the learner. After a method has raised `LearnerLost`, `start` builds a new learner."""
 
     config: Config
     """The settings that it was opened with, and the number of workers that it can have."""

@@ -34,7 +34,7 @@ TIME_NOISE = 0.2
 
 
 class SerialRunner:
-    """It plays `config.workers` workers, and at least one, in an order that depends only on the seed."""
+    """Plays `config.workers` workers, and at least one, in an order that depends only on the seed."""
 
     def __init__(self, config: Config, interrupted: Callable[[], bool] = lambda: False) -> None:
         self.config = config

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import math
 import threading
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ray_a3c.config.files import plain_settings
-from ray_a3c.errors import ConfigError
+from ray_a3c.errors import ConfigError, logger
 from ray_a3c.runs.files import write_atomically
 from ray_a3c.runs.tables import PROGRESS, read_table
 
@@ -26,7 +25,6 @@ RETRY_SECONDS = (0.5, 60.0)
 """The first pause after a failure, which then doubles, and the longest."""
 BATCH_SIZE = 20
 Numbers = dict[str, float]
-logger = logging.getLogger("ray_a3c")
 
 
 class Tracker(ABC):

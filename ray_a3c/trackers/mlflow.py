@@ -15,7 +15,7 @@ _MAX_NAME = 250
 
 
 class MLflow(Tracker):
-    """From the command line, use MLflow's own variables: MLFLOW_TRACKING_URI and MLFLOW_EXPERIMENT_NAME."""
+    """A callback that sends reports to MLflow. It also reads MLFLOW_TRACKING_URI and MLFLOW_EXPERIMENT_NAME."""
 
     name = "MLflow"
     record_name = "mlflow.json"
@@ -56,7 +56,7 @@ class MLflow(Tracker):
         self._client.set_terminated(self._id, _STATUSES.get(stop_reason, "FINISHED"))
 
     def _send_settings(self) -> None:
-        """A parameter can never change, so a setting that a resume has changed becomes a tag."""
+        """Send the settings once. A parameter can never change, so one that a resume has changed becomes a tag."""
         if not self._settings:
             return
         entities = self._mlflow.entities
@@ -69,6 +69,6 @@ class MLflow(Tracker):
 
 
 def _metric_name(column: str) -> str:
-    """An env names columns, and one name that MLflow refuses would lose the whole batch."""
+    """Make a column's name one that MLflow takes. One that it refuses would lose the whole batch."""
     parts = re.sub(r"[^\w.\- /]", "_", column)[:_MAX_NAME].split("/")
     return "/".join(part if part.strip(".") else "_" for part in parts)[:_MAX_NAME]

@@ -9,7 +9,7 @@ from ray_a3c.trackers.base import CLOSE_SECONDS, PROJECT, Numbers, Tracker
 
 
 class WandB(Tracker):
-    """`options` go to `wandb.init`. From the command line, use its own variables, such as WANDB_PROJECT."""
+    """A callback that sends reports to Weights & Biases. `options` go to `wandb.init`."""
 
     name = "Weights & Biases"
     record_name = "wandb.json"

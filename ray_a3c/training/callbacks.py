@@ -2,18 +2,16 @@
 
 import contextlib
 import inspect
-import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ray_a3c.config.import_paths import NO_PATH, load_callable
-from ray_a3c.errors import ConfigError
+from ray_a3c.errors import ConfigError, logger
 from ray_a3c.messages import Report
 
 Callback = Callable[[Report], Any]
-logger = logging.getLogger("ray_a3c")
 
 
 class Callbacks:

@@ -2,18 +2,17 @@
 
 import contextlib
 import itertools
-import logging
 import shlex
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ray_a3c.analysis.diagnostics import Diagnostics
 from ray_a3c.config import Config
 from ray_a3c.envs.spaces import require_same_sharing, require_same_spaces
-from ray_a3c.errors import LearnerLost, RayDied, TrainingError
+from ray_a3c.errors import LearnerLost, RayDied, TrainingError, logger
 from ray_a3c.inference.opponents import check_opponent
 from ray_a3c.learner.status import LearnerState, LearnerStatus, Snapshot
 from ray_a3c.messages import Report
@@ -27,8 +26,8 @@ from ray_a3c.training import resolve
 from ray_a3c.training.held_out import HeldOut
 from ray_a3c.training.steering import Steering
 
+T = TypeVar("T")
 OpenRunner = Callable[[Config, Callable[[], bool]], contextlib.AbstractContextManager[Runner]]
-logger = logging.getLogger("ray_a3c")
 REPORTS_AHEAD = 4
 """Training goes on while the caller is busy with a report, but pauses this many reports later."""
 
@@ -40,7 +39,7 @@ class Driver:
         self.finished = False
         self._interrupted = interrupted
         self._pause_at_reports = pause_at_reports
-        self._resources = contextlib.ExitStack()
+        self.resources = contextlib.ExitStack()
         self._status = LearnerStatus(paused=True)
         self._checkpoint_due = 0.0
         self._saved_steps: int | None = None
@@ -50,7 +49,7 @@ class Driver:
 
     def open(self, run: resolve.Request, open_runner: OpenRunner) -> None:
         folder = RunFolder(run.run_dir)
-        self._resources.callback(folder.release)
+        self.resources.callback(folder.release)
         if not run.resuming:
             require_unused(run.run_dir)  # again, now that nobody else can take it
         checkpoint = Checkpoints(run.run_dir).last()
@@ -58,7 +57,7 @@ class Driver:
         self._first_start = checkpoint.learner if checkpoint else first.policy if first else None
         self.steering = Steering(checkpoint.steering if checkpoint else None)
 
-        self.runner = self._resources.enter_context(open_runner(run.config, self._interrupted))
+        self.runner = self.resources.enter_context(open_runner(run.config, self._interrupted))
         config = run.config.replace(workers=self.runner.config.workers)
         probe = self.runner.probe(config, run.source, run.run_dir)
         if checkpoint:
@@ -79,22 +78,18 @@ class Driver:
         is_new = first is None and config.demonstrations is None
         self._diagnostics = Diagnostics(probe.spaces.action, config.initial_std, is_new)
         self._needs_learner = True
-        self._with_learner(self._hear_first_status)
-        status = self._status
+        status = self._with_learner(self.runner.checkpoint)
+        assert status is not None
 
         self.recorder = Recorder(self.spec, checkpoint)
-        self._resources.callback(self.recorder.close)
+        self.resources.callback(self.recorder.close)
         if run.eval_source is not None:
             evaluator = self.runner.evaluator(replace(self.spec, source=run.eval_source, opponent=run.eval_opponent))
-            self._resources.callback(evaluator.close)
+            self.resources.callback(evaluator.close)
             saved = checkpoint.held_out if checkpoint else None
             self._held_out = HeldOut(config, saved, evaluator, self.recorder.faults)
         self._record(status)
         self._with_learner(self._finish_if_stopped)
-
-    def while_open(self, context: contextlib.AbstractContextManager[None]) -> None:
-        if not self.finished:
-            self._resources.enter_context(context)
 
     def next_report(self) -> Report:
         """Take the oldest queued report. One with no evaluation of its own carries any that has ended late."""
@@ -159,14 +154,11 @@ class Driver:
 
     def close(self) -> None:
         self.finished = True
-        self._resources.close()
+        self.resources.close()
 
     @property
     def _reports_ahead(self) -> int:
         return 0 if self._pause_at_reports else 1 if MODES[self.spec.config.mode].in_rounds else REPORTS_AHEAD
-
-    def _hear_first_status(self) -> None:
-        self._status = self.runner.checkpoint()
 
     def _poll(self, max_reports: int, wait: bool) -> None:
         self._record(self.runner.poll(max_reports - len(self.reports), wait))
@@ -244,7 +236,7 @@ class Driver:
         self.recorder.record(status)
         if status.state:
             best = held_out.take_best() if held_out else status.best
-            self.recorder.save(status.state, best, self.steering.saved(), held_out.saved() if held_out else None)
+            self.recorder.save(status.state, best, self.steering.saved(), held_out.scores if held_out else None)
             seconds = self.spec.config.checkpoint_seconds
             self._checkpoint_due = time.monotonic() + max(seconds - 2 * POLL_SECONDS, seconds / 2)
             if status.state.policy.env_steps != self._saved_steps:
@@ -254,14 +246,13 @@ class Driver:
         for advice in self._diagnostics.check(status, self.spec.config):
             logger.warning("%s", advice)
 
-    def _with_learner(self, action: Callable[[], None]) -> None:
+    def _with_learner(self, action: Callable[[], T]) -> T | None:
         """Do something that needs the learner. Whenever that is lost, start another and try again."""
         while not self.finished:
             try:
                 if self._needs_learner:
                     self._start_learner()
-                action()
-                return
+                return action()
             except RayDied as death:
                 if self._saved_steps is None:
                     raise
@@ -271,12 +262,12 @@ class Driver:
                 self._needs_learner = True
                 if self._interrupted() and self._saved_steps is not None:
                     self.end("interrupted")
-                    return
+                    break
                 self._losses_in_a_row += 1
                 if self._losses_in_a_row > self.spec.config.max_failures:
-                    raise TrainingError(
-                        f"the learner was lost {self._losses_in_a_row} time(s) in a row: {loss}."
-                    ) from None
+                    problem = f"the learner was lost {self._losses_in_a_row} time(s) in a row: {loss}."
+                    raise TrainingError(problem) from None
+        return None
 
     def _start_learner(self) -> None:
         spec = replace(self.spec, calls=self.steering.calls)

@@ -1,14 +1,13 @@
 """Held-out evaluation, as the driver sees it: which snapshot is played next, which is best, and when to stop."""
 
 import json
-import logging
 import math
 from collections.abc import Callable
 
 from ray_a3c.config import Config
 from ray_a3c.config.files import plain
 from ray_a3c.config.import_paths import import_path
-from ray_a3c.errors import did_you_mean
+from ray_a3c.errors import did_you_mean, logger
 from ray_a3c.learner.status import Snapshot
 from ray_a3c.messages import Report
 from ray_a3c.models.saved_policy import PolicyState
@@ -18,11 +17,9 @@ from ray_a3c.runs.scores import Metric
 from ray_a3c.runtime.evaluation import COLUMNS, Evaluator
 from ray_a3c.runtime.runner import POLL_SECONDS
 
-logger = logging.getLogger("ray_a3c")
-
 
 class HeldOut:
-    """One snapshot is played at a time, and only the newest waits, so a slow evaluation holds nothing up."""
+    """Queues snapshots and ranks their scores. Only the newest one waits, so a slow evaluation holds nothing up."""
 
     def __init__(self, config: Config, saved: SavedEvaluation | None, evaluator: Evaluator, faults: FaultLog) -> None:
         self._metric = Metric.parse(config.eval_metric)
@@ -30,10 +27,8 @@ class HeldOut:
         self._evaluator = evaluator
         self._faults = faults
         opponent = [import_path(named)] if (named := config.eval_opponent or config.opponent) else []
-        self._terms = json.dumps(plain([config.eval_metric, config.eval_episodes, config.eval_env_kwargs, *opponent]))
-        if saved is None or saved.terms != self._terms:  # scores on other terms do not compare
-            saved = SavedEvaluation(self._terms)
-        _, self._judged_steps, self._best_score, self._without_gain = saved
+        terms = json.dumps(plain([config.eval_metric, config.eval_episodes, config.eval_env_kwargs, *opponent]))
+        self.scores = saved if saved and saved.terms == terms else SavedEvaluation(terms)  # others do not compare
         self._best: PolicyState | None = None
         self._waiting: Snapshot | None = None
         self._playing: Snapshot | None = None
@@ -42,22 +37,16 @@ class HeldOut:
         self.blanks: Report = dict.fromkeys(COLUMNS)
         """The columns of a report that has no evaluation."""
 
-    def saved(self) -> SavedEvaluation:
-        return SavedEvaluation(self._terms, self._judged_steps, self._best_score, self._without_gain)
-
     def stop_reason(self, config: Config) -> str | None:
         sign = self._metric.sign
-        if (
-            config.stop_eval is not None
-            and self._best_score is not None
-            and sign * self._best_score >= sign * config.stop_eval
-        ):
+        best = self.scores.best_score
+        if config.stop_eval is not None and best is not None and sign * best >= sign * config.stop_eval:
             return "stop_eval"
-        return "eval_patience" if self._without_gain >= (config.eval_patience or math.inf) else None
+        return "eval_patience" if self.scores.without_gain >= (config.eval_patience or math.inf) else None
 
     def add(self, snapshot: Snapshot, last: bool = False) -> None:
         """Queue a snapshot. The `last` one of a run is left out if the evaluation before it failed."""
-        known = [self._judged_steps, *(each.env_steps for each in (self._playing, self._waiting) if each)]
+        known = [self.scores.judged_steps, *(each.env_steps for each in (self._playing, self._waiting) if each)]
         if snapshot.env_steps > max(known) and self._failures <= (0 if last else self._max_failures):
             if self._waiting is not None and not last:
                 self._faults.warn_once("evaluations take longer than eval_steps does, so some are left out.")
@@ -85,7 +74,7 @@ class HeldOut:
         assert result is not None
         self._playing = self._result = None
         self._failures = 0
-        self._judged_steps = snapshot.env_steps
+        self.scores.judged_steps = snapshot.env_steps
         self.blanks |= dict.fromkeys(result)
         row = snapshot.report | result
         column, sign = self._metric.column, self._metric.sign
@@ -93,12 +82,12 @@ class HeldOut:
         if score is None or math.isnan(score):
             hint = "" if column in row else did_you_mean(column, row)
             self._faults.warn_once(f"eval_metric: an evaluation gave no '{column}', so it was not ranked.{hint}")
-        elif self._best_score is None or sign * score > sign * self._best_score:
-            self._best_score = score
+        elif self.scores.best_score is None or sign * score > sign * self.scores.best_score:
+            self.scores.best_score = score
             self._best = snapshot.policy
-            self._without_gain = 0
+            self.scores.without_gain = 0
         else:
-            self._without_gain += 1
+            self.scores.without_gain += 1
         return result
 
     def take_best(self) -> PolicyState | None:

@@ -31,6 +31,9 @@ from ray_a3c.runtime.cluster.machine import ray_is_running, usable_cpus
 
 OPPONENTS = ("opponent", "eval_opponent")
 PAST_OPPONENTS = 0.2
+_TRAINING_METRICS = ("return_mean", "length_mean", "elo")
+_METRICS = ("eval/return_mean", "eval/length_mean", "eval/win_rate", "eval/loss_rate", *_TRAINING_METRICS)
+_METRIC_FAMILIES = ("eval/info/", "eval/return/", "info/", "return/", "custom/", "loss/")
 
 
 class Request(NamedTuple):
@@ -68,22 +71,14 @@ def before_start(config: Config, resume: bool) -> Request:
     if config.workers == 0 or not (config.address or ray_is_running()):
         with_workers(config, this_machine(config))  # refuse what cannot fit before Ray starts
     check_copies(config, source)
-    paths = [import_path(callback) for callback in config.callbacks]
     opponent, eval_opponent = (load_opponent(getattr(config, key), key) for key in OPPONENTS)
-    return Request(
-        config.replace(callbacks=paths),
-        source,
-        run_dir,
-        resuming,
-        config.callbacks,
-        eval_source,
-        opponent,
-        opponent if eval_opponent is None else eval_opponent,
-    )
+    sendable = config.replace(callbacks=[import_path(callback) for callback in config.callbacks])
+    rival = opponent if eval_opponent is None else eval_opponent
+    return Request(sendable, source, run_dir, resuming, config.callbacks, eval_source, opponent, rival)
 
 
 def changed(config: Config, settings: dict[str, Any]) -> Config:
-    """A running run's settings, with these changed."""
+    """Check a change to a running run's settings, and return the new settings."""
     config = config.replace(**settings)
     for key in settings.keys() - settings_with(LIVE):
         raise ConfigError(f"{key} cannot change while a run trains. These can: {', '.join(settings_with(LIVE))}.")
@@ -134,7 +129,7 @@ def check_code(config: Config) -> tuple[Config, EnvSource]:
 
 
 def check_copies(config: Config, source: EnvSource) -> None:
-    """Name what cannot be sent to a worker. Even in this process, each env gets its own copy of its arguments."""
+    """Refuse what cannot be sent to a worker. Even in this process, each env gets its own copy of its arguments."""
     parts = {f"env_kwargs[{name!r}]": value for name, value in config.env_kwargs.items()}
     make_copy: Callable[[Any], Any] = copy.deepcopy
     if config.workers != 0:
@@ -160,21 +155,10 @@ def check_evaluation(config: Config) -> None:
         if getattr(config, key) is not None and not config.eval_steps:
             raise ConfigError(f"{key} needs eval_steps, which says how often to evaluate.")
     column = config.eval_metric.removeprefix("-")
-    known = (
-        "eval/return_mean",
-        "eval/length_mean",
-        "eval/win_rate",
-        "eval/loss_rate",
-        "return_mean",
-        "length_mean",
-        "elo",
-    )
-    if column not in known and not column.startswith(
-        ("eval/info/", "eval/return/", "info/", "return/", "custom/", "loss/")
-    ):
+    if column not in _METRICS and not column.startswith(_METRIC_FAMILIES):
         raise ConfigError(
             f"eval_metric should be a column such as eval/return_mean or eval/info/NAME, not '{column}'."
-            + did_you_mean(column, known)
+            + did_you_mean(column, _METRICS)
         )
 
 
@@ -203,7 +187,7 @@ def check_mode(config: Config) -> None:
 
 
 def resolved(config: Config, probe: Probe, run_dir: Path) -> Config:
-    """Every setting, now that the env has been built."""
+    """Fill in every setting, now that the env has been built."""
     check_agents(config, probe.spaces)
     named = given(config).keys()
     config = with_preset(config, config.preset or preset_for(config, probe.spaces), box_actions(probe.spaces))

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -14,10 +14,10 @@ from ray_a3c.inference.loading import saved_policy
 from ray_a3c.messages import Report
 from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.folder import RunDir
-from ray_a3c.runs.live import saved_on_demand
+from ray_a3c.runs.live import run_key, savers
 from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runs.tables import PROGRESS, last_row
-from ray_a3c.runtime.opening import open_runner
+from ray_a3c.runtime.runner import Runner
 from ray_a3c.runtime.signals import Interrupts
 from ray_a3c.training import resolve
 from ray_a3c.training.callbacks import Callback, Callbacks
@@ -55,7 +55,7 @@ class Trainer:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """summary.json: the run as of its last checkpoint."""
+        """The run as of its last checkpoint, as in summary.json."""
         return dict(self._driver.recorder.summary)
 
     @property
@@ -64,9 +64,8 @@ class Trainer:
         return self._driver.steering.state
 
     def step(self) -> Report:
-        """The next report, a row of progress.csv. Ray's workers train on meanwhile, for a few reports at most."""
-        if self.done:
-            raise TrainingError("this run has stopped. To train on, resume it.")
+        """Train to the next report, a row of progress.csv, and return it. Ray's workers run a few reports ahead."""
+        self._require_running()
         driver = self._driver
         driver.steering.accept_state()
         with self._guarded():
@@ -85,30 +84,21 @@ class Trainer:
     def set(self, **settings: Any) -> None:
         """Change settings such as `lr` or `entropy_coef`. Each worker takes them up with its next rollout."""
         config = resolve.changed(self.config, settings)
-        if self.done:
-            raise TrainingError("this run has stopped. To train on, resume it.")
-        if not self._driver.finished:
-            with self._guarded():
-                self._driver.set(config, {key: getattr(config, key) for key in settings})
+        self._require_running()
+        self._unless_finished(self._driver.set, config, {key: getattr(config, key) for key in settings})
 
     def call_envs(self, name: str, /, *args: Any) -> None:
         """Call this method of every training env now, and of each one built later, after a resume too.
 
         The newest call of a name replaces earlier ones. An error that an env raises is raised here.
         """
-        arguments = checked_arguments(name, args)
-        if not self._driver.finished:
-            with self._guarded():
-                error = self._driver.call_envs(name, arguments)
-            if error is not None:
-                raise error
+        error = self._unless_finished(self._driver.call_envs, name, checked_arguments(name, args))
+        if error is not None:
+            raise error
 
     def log(self, /, **numbers: float) -> None:
         """Give the columns `custom/NAME` these values, from the next report on."""
-        changed = self._driver.steering.log(numbers)
-        if not self._driver.finished:
-            with self._guarded():
-                self._driver.log(changed)
+        self._unless_finished(self._driver.log, self._driver.steering.log(numbers))
 
     def policy(self, seed: int | None = None, *, agent: str | None = None) -> "Policy":
         """The current policy, as `load_policy` would give it. Training on does not change it."""
@@ -118,9 +108,7 @@ class Trainer:
     def checkpoint(self) -> None:
         """Save a checkpoint now, besides those that `checkpoint_seconds` brings."""
         self._driver.steering.accept_state()
-        if not self._driver.finished:
-            with self._guarded():
-                self._driver.checkpoint()
+        self._unless_finished(self._driver.checkpoint)
 
     def close(self) -> None:
         """Stop here: save a checkpoint, close every env and end every process."""
@@ -160,15 +148,28 @@ class Trainer:
             raise
         finally:
             interrupts.uninstall()
-        self._driver.while_open(saved_on_demand(self.run_dir, self._save_if_free))
+        if not self._driver.finished:
+            key = run_key(self.run_dir)
+            savers[key] = self._save_if_free
+            self._driver.resources.callback(savers.pop, key)
         with contextlib.ExitStack() as on_failure:
             on_failure.push(self)
             self._callbacks.start(self)
             on_failure.pop_all()
         self._end_callbacks()
 
+    def _require_running(self) -> None:
+        if self.done:
+            raise TrainingError("this run has stopped. To train on, resume it.")
+
+    def _unless_finished(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        if self._driver.finished:
+            return None
+        with self._guarded():
+            return action(*arguments)
+
     def _save_if_free(self) -> None:
-        """Another thread, or an env in the middle of a step, gets the last checkpoint as it is."""
+        """Save a checkpoint, unless another thread asks, or an env in the middle of a step."""
         if self._free_in_thread == threading.get_ident():
             self.checkpoint()
 
@@ -186,7 +187,7 @@ class Trainer:
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        """A first signal waits for the end of the block. An error ends the run, and a second signal saves nothing."""
+        """Put a first signal off until the block ends, and end the run at an error. A second signal saves nothing."""
         with self._interrupts.deferred():
             try:
                 self._free_in_thread = None
@@ -230,3 +231,24 @@ def resume(run_dir: RunDir, callbacks: Iterable[Callback] = (), **changes: Any) 
 
 def resume_config(run_dir: RunDir, changes: dict[str, Any]) -> Config:
     return Config(**{"env": saved_settings(run_dir)["env"], **changes, "run_dir": run_dir})
+
+
+@contextlib.contextmanager
+def open_runner(config: Config, interrupted: Callable[[], bool]) -> Iterator[Runner]:
+    """Open the runner that `config` asks for. Ray and torch are imported only if it needs them."""
+    if config.workers == 0:
+        from ray_a3c.runtime.serial import SerialRunner
+
+        with contextlib.closing(SerialRunner(config, interrupted)) as serial:
+            yield serial
+        return
+
+    from ray_a3c.runtime.cluster.placement import Cluster
+    from ray_a3c.runtime.cluster.session import ray_session
+    from ray_a3c.runtime.ray_runner import RayRunner
+
+    with (
+        ray_session(config.address),
+        contextlib.closing(RayRunner(config, Cluster(config.mode, interrupted))) as runner,
+    ):
+        yield runner

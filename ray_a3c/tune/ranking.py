@@ -22,8 +22,8 @@ class Trial:
     env_steps: int
     return_mean: float
     solved: bool
-    metric_value: float = math.nan
-    """Its last value of the search's metric, where that is not the return."""
+    score: float
+    """Its last value of the search's metric."""
 
     @staticmethod
     def read(settings: dict[str, Any], run_dir: Path, metric: Metric) -> "Trial":
@@ -32,16 +32,13 @@ class Trial:
             settings = {**settings, "seed": saved_settings(run_dir)["seed"]}
         mean = math.nan if summary["return_mean"] is None else summary["return_mean"]
         solved = summary["stop_reason"] in ("stop_return", "stop_eval")
-        value = None if metric.column == RETURN_MEAN else metric.last(run_dir)
+        value = mean if metric.column == RETURN_MEAN else metric.last(run_dir)
         return Trial(settings, run_dir, summary["env_steps"], mean, solved, math.nan if value is None else value)
-
-    def score(self, metric: Metric) -> float:
-        return self.return_mean if metric.column == RETURN_MEAN else self.metric_value
 
 
 @dataclass(frozen=True)
 class RankedConfig:
-    """Trials that differ only in their seed: a lucky seed is not a good config."""
+    """The trials that differ only in their seed, which are ranked together."""
 
     settings: dict[str, Any]
     trials: list[Trial]
@@ -57,12 +54,12 @@ class RankedConfig:
 
     @property
     def score_mean(self) -> float:
-        return fmean(trial.score(self.metric) for trial in self.trials)
+        return fmean(trial.score for trial in self.trials)
 
     @property
     def score_std(self) -> float | None:
         """The sample standard deviation over the seeds."""
-        scores = [trial.score(self.metric) for trial in self.trials]
+        scores = [trial.score for trial in self.trials]
         return stdev(scores) if len(scores) > 1 and all(map(math.isfinite, scores)) else None
 
     def sort_key(self, solved_first: bool) -> tuple[float, float]:
@@ -73,7 +70,7 @@ class RankedConfig:
 
 
 def rank(trials: list[Trial], metric: Metric = BY_RETURN, solved_first: bool = True) -> list[RankedConfig]:
-    """With `solved_first`, configs that reach their stop come first, the sooner the better."""
+    """Sort configs, best first. With `solved_first`, those that reach their stop lead, the sooner the better."""
     groups: dict[str, RankedConfig] = {}
     for trial in trials:
         settings = {key: value for key, value in trial.settings.items() if key != "seed"}

@@ -4,9 +4,8 @@ import json
 import math
 from collections.abc import Callable
 
-from ray_a3c.config import Config
 from ray_a3c.config.files import config_text, plain
-from ray_a3c.config.settings import RESOURCE, settings_with
+from ray_a3c.config.settings import RESOURCE, Config, settings_with
 from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.runs.files import write_output
 from ray_a3c.runs.folder import RunFolder, require_empty
@@ -65,7 +64,7 @@ def run_search(search: Search, resume: bool, say: Callable[[str], None]) -> list
         trials = [Trial.read(trial.settings, trial.run_dir, metric) for trial in trials]
         if search.is_steered:
             say("The search was steered by the return, which says nothing in self-play. Next time, set metric: elo.")
-    if metric.column != RETURN_MEAN and all(math.isnan(trial.score(metric)) for trial in trials):
+    if metric.column != RETURN_MEAN and all(math.isnan(trial.score) for trial in trials):
         advice = "" if search.is_steered else " Set another metric and pass --resume, which trains nothing again."
         raise ConfigError(metric.missing(trials[0].run_dir) + advice)
     ranking = rank(trials, metric, solved_first=search.metric is None)
@@ -95,7 +94,7 @@ def _write_results(search: Search, ranking: list[RankedConfig]) -> None:
         [
             *(place, trial.return_mean, trial.env_steps, *trial.settings.values()),
             trial.run_dir.relative_to(search.folder),
-            *(trial.score(ranked.metric), ranked.score_mean, ranked.score_std, len(ranked.trials)),
+            *(trial.score, ranked.score_mean, ranked.score_std, len(ranked.trials)),
         ]
         for place, ranked in enumerate(ranking, start=1)
         for trial in ranked.trials

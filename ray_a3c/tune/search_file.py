@@ -42,7 +42,7 @@ class Dimension(BaseModel):
 
 
 class Search(BaseModel):
-    """A field's description completes the message "KEY should be ..."."""
+    """A search file. Each field's description completes the message "KEY should be ..."."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import logging
 import math
 import shutil
 from collections.abc import Callable
@@ -16,8 +15,8 @@ from ray import tune
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ray_a3c.config.settings import LIVE, Config, given, settings_with
-from ray_a3c.errors import ConfigError
-from ray_a3c.runs.copies import copy_run
+from ray_a3c.errors import ConfigError, logger
+from ray_a3c.runs.checkpoints import copy_run
 from ray_a3c.runs.folder import holds_run
 from ray_a3c.runs.scores import RETURN_MEAN, Metric
 from ray_a3c.runs.settings import saved_settings, write_settings
@@ -26,17 +25,14 @@ from ray_a3c.runtime.cluster import ray_private
 from ray_a3c.runtime.cluster.capacity import learner_resources, worker_resources
 from ray_a3c.runtime.cluster.placement import Cluster
 from ray_a3c.runtime.cluster.processes import DriverPaths, this_node
-from ray_a3c.runtime.opening import open_runner
 from ray_a3c.runtime.ray_runner import RayRunner
 from ray_a3c.runtime.runner import Runner
-from ray_a3c.training.trainer import Trainer
+from ray_a3c.training.trainer import Trainer, open_runner
 from ray_a3c.tune.trials import bundles, trial_config, trials_that_fit
-
-logger = logging.getLogger("ray_a3c")
 
 
 class A3CTrainable(tune.Trainable):
-    """A trial whose config is `Config`'s keys. It reports rows of progress.csv, and its `run_dir`.
+    """A Tune trainable whose config holds `Config`'s keys. It reports rows of progress.csv, and its `run_dir`.
 
     It requests its own placement group. Schedule on `time_attr="env_steps"` and `metric="return_mean"`.
     To schedule on another column, also name it as `metric` in the config. A key such as `env_kwargs.demand` sets
@@ -110,7 +106,7 @@ class A3CTrainable(tune.Trainable):
         copy_run(self._run_dir, Path(checkpoint_dir))
 
     def load_checkpoint(self, checkpoint: Any) -> None:
-        """The run folder becomes the checkpoint's, history included, so that it explains the weights.
+        """Replace the run folder by the checkpoint's, history included, so that it explains the weights.
 
         Only the seed stays the trial's own.
         """
@@ -139,7 +135,7 @@ class A3CTrainable(tune.Trainable):
 
 
 class _PlacementGroup(Cluster):
-    """Bundle 1 is the learner's, and those after it the workers'."""
+    """Places actors in the trial's placement group. Bundle 1 is the learner's, and those after it the workers'."""
 
     def worker_options(self, config: Config) -> dict[str, Any]:
         return {**worker_resources(config), **self._inside(-1)}
@@ -183,7 +179,7 @@ class _ReusedRunner:
 
 
 class _TrialTrainer(Trainer):
-    """It pauses at each report, so that a scheduler stops, saves or copies the very weights that it has judged."""
+    """A trainer that pauses at each report, so that a scheduler stops or copies the weights that it has judged."""
 
     def __init__(self, config: Config, runners: _ReusedRunner) -> None:
         self._open(config, resume=True, open_runner=runners.open, pause_at_reports=True)

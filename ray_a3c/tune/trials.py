@@ -1,19 +1,16 @@
 """A trial's settings and its size."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, get_origin
 
-from ray_a3c.config import Config
-from ray_a3c.config.settings import CLAMPED, require_setting, settings_with
-from ray_a3c.errors import ConfigError
+from ray_a3c.config.settings import CLAMPED, Config, require_setting, settings_with
+from ray_a3c.errors import ConfigError, logger
 from ray_a3c.runs.migrate import DROPPED_SETTINGS
 from ray_a3c.runtime.cluster.capacity import Capacity, learner_resources, worker_bundle
 
 LEARNERS_PER_GPU = 8
 PROCESS_BYTES = 300 * 2**20
 """About the memory of a trial's own process, and of its learner."""
-logger = logging.getLogger("ray_a3c")
 
 
 def nested(settings: Mapping[str, Any]) -> dict[str, Any]:

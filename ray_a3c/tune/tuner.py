@@ -14,9 +14,8 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
 from ray.tune.search import BasicVariantGenerator
 
-from ray_a3c.analysis.formatting import format_return
 from ray_a3c.runs.folder import SUMMARY
-from ray_a3c.runs.scores import RETURN_MEAN, Metric
+from ray_a3c.runs.scores import RETURN_MEAN, Metric, format_return
 from ray_a3c.runs.tables import PROGRESS
 from ray_a3c.runtime.cluster.session import environment
 from ray_a3c.runtime.signals import Interrupts, exception_for
@@ -34,7 +33,7 @@ _TUNE_VARIABLES = {
 
 
 def fit(search: Search, at_once: int, say: Callable[[str], None]) -> tuple[list[Trial], list[str]]:
-    """The trials that ran, and the errors of those that failed."""
+    """Run the search. Return the trials that ran, and the errors of those that failed."""
     random.seed(search.seed)
     np.random.seed(search.seed % 2**32)
     for name in ("ray.tune", "optuna"):
@@ -127,7 +126,7 @@ def _scheduler(search: Search) -> TrialScheduler | None:
 
 
 class _ResumableASHA(ASHAScheduler):
-    """Tune restores a search's trials but not its scheduler, so each trial's reports are replayed to the rungs.
+    """ASHA that rebuilds its rungs from the trials' reports, as Tune restores the trials but not the scheduler.
 
     Saved searches hold this class by name, as they do `_Progress`.
     """

@@ -22,7 +22,7 @@ class Collected(NamedTuple):
 
 
 class Collector:
-    """The collector only acts. Values and log-probabilities come later, from the gradient's one large batch."""
+    """Acts in the envs and records rollouts. Values and log-probabilities come later, from the gradient's batch."""
 
     def __init__(self, envs: Envs, network: Network, random: np.random.Generator, device: torch.device) -> None:
         self._envs = envs

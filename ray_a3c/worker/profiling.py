@@ -55,5 +55,5 @@ def useful_workers(spec: RunSpec, envs: Envs) -> int:
 
 
 def _least_seconds(call: Callable[[], object], repeats: int) -> float:
-    """In CPU time, as the other workers may still be starting on the same cores."""
+    """Time the quickest of several calls, in CPU time, as other workers may still be starting on the same cores."""
     return min(timeit.repeat(call, timer=time.thread_time, repeat=repeats, number=1))

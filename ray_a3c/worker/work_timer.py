@@ -26,14 +26,14 @@ class WorkTimer:
             self.current = None
 
     def lap(self) -> None:
-        """The work has moved on, and is timed anew."""
+        """Note that the work has moved on, and time it anew."""
         if self.current is not None:
             work, since, _ = self.current
             self._longest[work] = max(self._longest.get(work, 0.0), time.monotonic() - since)
             self._begin(work)
 
     def patience(self, work: str) -> float:
-        """Many times the longest that this work has taken."""
+        """The seconds that this work may take: many times the longest that it has taken."""
         longest = self._longest.get(work)
         return FIRST_PATIENCE if longest is None else max(LEAST_PATIENCE, PATIENCE_RATIO * longest)
 

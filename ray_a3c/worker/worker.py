@@ -22,16 +22,7 @@ from ray_a3c.envs.adapters.building import build_envs
 from ray_a3c.envs.context import EnvContext
 from ray_a3c.envs.contract import EnvCallTimer, Envs, EnvsSpec
 from ray_a3c.envs.sources.source import EnvSource
-from ray_a3c.messages import (
-    Commands,
-    Gradient,
-    GradientInfo,
-    Reply,
-    RolloutStats,
-    RunSpec,
-    Versions,
-    WorkerId,
-)
+from ray_a3c.messages import Commands, Gradient, GradientInfo, Reply, RolloutStats, RunSpec, Versions, WorkerId
 from ray_a3c.models.devices import CPU, flushing_denormals, host_view, uses_bfloat16
 from ray_a3c.models.flat import FlatWeights
 from ray_a3c.models.policy_set import PolicySet, build_model

@@ -11,8 +11,7 @@ from harness import collected, make_worker, parts, small
 from toy_envs import Anything
 
 from ray_a3c.learner.learner import Learner
-from ray_a3c.models.moments import Moments
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,7 @@ from toy_envs import Aim, Anything, Fixed
 
 from ray_a3c import Config, Objective, load_policy, train
 from ray_a3c.learner.learner import Learner
-from ray_a3c.models.moments import Moments
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics
 
 
 @functools.cache

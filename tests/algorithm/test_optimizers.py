@@ -3,8 +3,7 @@ import pytest
 import torch
 from harness import small
 
-from ray_a3c.algorithm.optimizers import Optimizer, orthogonalize
-from ray_a3c.algorithm.schedules import learning_rate
+from ray_a3c.algorithm.optimizers import Optimizer, learning_rate, orthogonalize
 from ray_a3c.models.flat import ParameterSlice
 
 SLICES = [

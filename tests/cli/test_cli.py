@@ -187,7 +187,7 @@ def test_warnings_and_the_ranking_keep_the_users_text_whole_and_plain(capsys, mo
     monkeypatch.setenv("COLUMNS", "20")
     text = "[bold]:smile:[/x] " + "long " * 40 + "end"
     WarningHandler().handle(logging.makeLogRecord({"msg": text}))
-    print_ranking(rank([Trial({"env": text}, Path(), 1000, 2.0, False)]))
+    print_ranking(rank([Trial({"env": text}, Path(), 1000, 2.0, False, 2.0)]))
     out, err = capsys.readouterr()
     assert err == f"warning: {text}\n"
     assert out == f"rank  return  steps  seeds  {'env'.rjust(len(text))}\n   1    2.00  1,000      1  {text}\n"

@@ -13,7 +13,7 @@ from ray_a3c import Config, resume, train
 from ray_a3c.cli import main
 from ray_a3c.config.settings import overridden
 from ray_a3c.learner.learner import Learner
-from ray_a3c.learner.noise_scale import NoiseScale
+from ray_a3c.learner.metrics import NoiseScale
 from ray_a3c.messages import GradientInfo, Probe, RolloutStats, WorkerId
 from ray_a3c.modes.a3c import A3C
 from ray_a3c.runs.settings import read_settings

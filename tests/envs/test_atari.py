@@ -6,7 +6,7 @@ from harness import Command, column, parts, small
 
 from ray_a3c import ConfigError, evaluate, make_env, train
 from ray_a3c.envs.sources import atari
-from ray_a3c.worker import preparation
+from ray_a3c.worker import sampler
 
 FRAMES = """
 import sys
@@ -63,9 +63,9 @@ class ThreeLives:
 
 
 def test_a_game_of_three_lives_is_one_episode_and_three_clipped_returns(monkeypatch):
-    batches, real = [], preparation.PolicyBatch
+    batches, real = [], sampler.PolicyBatch
     monkeypatch.setattr(atari, "make_emulators", ThreeLives)
-    monkeypatch.setattr(preparation, "PolicyBatch", lambda *arguments: batches.append(arguments) or real(*arguments))
+    monkeypatch.setattr(sampler, "PolicyBatch", lambda *arguments: batches.append(arguments) or real(*arguments))
     train(small("ALE/Breakout-v5", envs_per_worker=1, rollout_length=3, total_steps=6))
     experience, _ = batches[1]  # the first only warms up the normaliser
     rollout = experience.rollout

@@ -11,8 +11,7 @@ from ray_a3c.envs.contract import Episode
 from ray_a3c.learner.learner import Learner
 from ray_a3c.learner.ledger import Ledger
 from ray_a3c.messages import Gradient, GradientInfo, RolloutStats, WorkerId
-from ray_a3c.models.moments import Moments
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics
 from ray_a3c.modes.a3c import A3C
 
 

@@ -18,10 +18,9 @@ from ray_a3c import ConfigError, TrainingError, evaluate, load_policy, train
 from ray_a3c.envs.spaces import space_from_json, space_to_json
 from ray_a3c.models.acting import NumpyMLP
 from ray_a3c.models.devices import CPU
-from ray_a3c.models.moments import Moments
 from ray_a3c.models.parts.cores import Core
 from ray_a3c.models.parts.distributions import ActionDistribution
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics
 
 VECTOR = Box(-5, 5, (3,))
 ANYTHING_IDS = register_with_every_adapter("Anything", Anything)

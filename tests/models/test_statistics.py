@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ray_a3c.models.moments import Moments, winsorized
-from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.statistics import Moments, Statistics, winsorized
 
 
 def test_outliers_are_clipped_but_a_rare_flag_and_a_change_of_scale_are_not():

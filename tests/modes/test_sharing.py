@@ -28,7 +28,7 @@ from toy_envs import notes
 from ray_a3c import ConfigError, Trainer, load_policy, resume, shared_memory, train
 from ray_a3c.models.network import Network
 from ray_a3c.modes import MODES
-from ray_a3c.runtime.opening import open_runner
+from ray_a3c.training.trainer import open_runner
 
 
 def test_one_worker_and_one_seed_give_the_same_weights_in_every_mode_and_through_a_resume(shared_ray):

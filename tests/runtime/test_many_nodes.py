@@ -33,7 +33,7 @@ from ray_a3c import ConfigError, Trainer, train
 from ray_a3c.learner.learner import Learner
 from ray_a3c.messages import Gradient
 from ray_a3c.modes.a3c import A3C
-from ray_a3c.runtime.actors import aggregators
+from ray_a3c.runtime.actors import aggregator
 from ray_a3c.runtime.cluster.process_trees import reaper
 from ray_a3c.runtime.cluster.ray_private import without_idle_servers
 
@@ -125,7 +125,7 @@ def test_a2c_through_an_aggregator_repeats_and_matches_the_serial_runner(cluster
 
 
 def test_a_frozen_aggregator_is_replaced(cluster, no_ray, monkeypatch):
-    monkeypatch.setattr(aggregators, "SILENT_SECONDS", 2)
+    monkeypatch.setattr(aggregator, "SILENT_SECONDS", 2)
     cluster.add_node(num_cpus=1)
     no_ray.init(address=cluster.address, log_to_driver=False)
     with Trainer(small(mode="a2c", workers=1, total_steps=10**9)) as trainer:

@@ -21,7 +21,7 @@ def test_four_workers_all_ones_gradients_are_each_applied_once(shared_ray):
     actor, learner = ray.remote(LearnerActor).remote(), Learner(spec)
     ray.get(actor.attach.remote(DriverPaths.here()))
     ray.get(actor.start.remote(spec, None))
-    workers = ray.get(actor.add_workers.remote([WorkerId(index, -1) for index in range(4)]))
+    workers = ray.get(actor.call.remote(lambda server: [server.learner.add_worker(WorkerId(n, -1)) for n in range(4)]))
     ray.get(actor.poll.remote(1, False))
 
     @ray.remote

@@ -200,7 +200,7 @@ def test_a_bad_search_file_is_refused_before_ray_starts(text, message, monkeypat
 
 def test_configs_are_ranked_over_their_seeds_and_solving_sooner_is_better():
     def trial(lr, seed, steps, mean, solved=False):
-        return Trial({"lr": lr, "seed": seed}, Path(), steps, mean, solved)
+        return Trial({"lr": lr, "seed": seed}, Path(), steps, mean, solved, mean)
 
     trials = [trial(1, 0, 9, np.nan), trial(2, 0, 9, 400), trial(2, 1, 9, 0), trial(3, 0, 9, 210)]
     trials += [trial(4, 0, 8, 499, solved=True), trial(5, 0, 4, 475, solved=True)]

@@ -8,7 +8,7 @@ from ray_a3c.envs.sources.source import EnvSource
 
 
 def build_envs(source: EnvSource, spec: EnvsSpec, probe: Envs | None = None) -> Envs:
-    """Built envs, not yet reset. `probe`, a smaller batch built earlier, is taken over or closed."""
+    """Build a batch of envs, without a reset. `probe`, a smaller batch built earlier, is taken over or closed."""
     adapter: type[Envs] = (AtariEnvs if source.is_atari else NativeEnvs) if source.is_vectorised else LoopEnvs
     envs = adapter(source, spec)
     if probe is not None:
@@ -28,7 +28,7 @@ def build_envs(source: EnvSource, spec: EnvsSpec, probe: Envs | None = None) -> 
 
 
 def _adapter_for(env: object) -> type[Envs]:
-    """A callable shows what kind of env it gives only when it is called."""
+    """The adapter for the kind of env that a callable has given."""
     if is_multi_agent(env):
         from ray_a3c.envs.multi_agent.adapter import MultiAgentEnvs
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_a3c.envs.agents import game_result, side_return
+from ray_a3c.envs.agents import Player, game_result, side_return
 from ray_a3c.envs.checks import info_numbers
 from ray_a3c.envs.contract import Envs, Episode, Step
 from ray_a3c.envs.layers import require_distinct
@@ -17,7 +17,6 @@ from ray_a3c.envs.masks import with_mask
 from ray_a3c.envs.multi_agent.central_state import CentralState
 from ray_a3c.envs.multi_agent.games import Game, Turn
 from ray_a3c.envs.multi_agent.turns import TurnReader
-from ray_a3c.envs.players import Player
 from ray_a3c.envs.spaces import assemble, leaves
 
 
@@ -35,7 +34,7 @@ class Match:
     """By agent whose turn it is. Opponents have answered already, and the others hold None."""
 
     def episode(self, length: int) -> Episode:
-        """A fixed opponent's returns say nothing about the run, so they are left out."""
+        """Score the finished game. A fixed opponent's returns are left out."""
         own = self.returns.keys() - self.opponents.keys()
         scored = self.returns if self.past_opponent is not None else own
         infos = [numbers for agent, numbers in self.numbers.items() if agent in scored]
@@ -72,7 +71,7 @@ class PolicyRows:
 
 
 class MultiAgentEnvs(Envs):
-    """Only the rows that are `acting` move in a step, and `step` takes each policy's action leaves in turn.
+    """Steps a batch of games. Only the rows that are `acting` move, and `step` takes each policy's action leaves.
 
     A row of a `Step` is `valid` when the agent's next turn has come, which completes its last move. That may be many
     steps after the move, and the reward is all that was paid in between.

@@ -13,7 +13,7 @@ from ray_a3c.envs.spaces import assemble, leaves
 
 class CentralState:
     def __init__(self, game: Game, observation_spaces: Any) -> None:
-        """Only a game that has been reset shows whether it has a state."""
+        """Reset the game, which is the only way to find out whether it has a state."""
         list(game.reset(seed=0))
         self._blanks: dict[str, Any] = {}
         """What stands for the observation of an agent that is not in the game. Empty if the env has a state."""
@@ -31,7 +31,7 @@ class CentralState:
         self._latest: list[np.ndarray] = []
 
     def read(self, game: Game) -> list[np.ndarray]:
-        """A batch of one. The agents that move at once share one reading."""
+        """Read the state as a batch of one. The agents that move at once share one reading."""
         if self._read_at != (game, game.env_steps):
             self._latest = self.reader.read_one(self._observations(game) if self._blanks else game.env.state())
             self._read_at = game, game.env_steps

@@ -33,7 +33,7 @@ class Turn(NamedTuple):
 
 
 class Game(ABC):
-    """`reset` and `step` are generators, so that each turn is read before the env can overwrite its arrays."""
+    """A PettingZoo env as turns. They are generated one by one, so each is read before the env can overwrite it."""
 
     def __init__(self, env: Any, warn: Callable[[str], None]) -> None:
         self.env = env
@@ -55,7 +55,7 @@ class Game(ABC):
         return not self._alive
 
     def spaces(self, policies: Mapping[str, list[str]]) -> Spaces:
-        """Each is a `Dict` by agent."""
+        """The observation and action spaces, each a `Dict` by agent, and the agents' policies."""
         observation = Dict(self._observation_spaces)
         action = Dict({name: _space(self.env, "action", agent) for name, agent in self._ids.items()})
         leaves(observation, "observation")
@@ -71,7 +71,7 @@ class Game(ABC):
 
     @abstractmethod
     def step(self, actions: Mapping[str, Any]) -> Iterator[Turn]:
-        """`actions` answers the last turns that were not `done`."""
+        """Play `actions`, one for each of the last turns that was not `done`, and yield the next turns."""
 
     def observations(self) -> dict[str, Any]:
         """What each agent that is in the game sees now."""
@@ -92,7 +92,7 @@ class Game(ABC):
         return Turn(name, observation, reward, terminated, truncated, info)
 
     def _update_alive(self, done: set[str]) -> list[str]:
-        """An agent leaves `env.agents` exactly when it has been told that it is done."""
+        """Read `env.agents`, and check that exactly the agents that are `done` have left it."""
         listed = list(map(str, self.env.agents))
         if listed and not done and self._alive == set(listed):
             return listed
@@ -151,7 +151,7 @@ class ParallelGame(Game):
 
 
 class AECGame(Game):
-    """`last()` gives a turn. An agent that is done has to be stepped with None before the others go on."""
+    """A turn-based env. An agent that is done has to be stepped with None before the others go on."""
 
     def reset(self, seed: int | None) -> Iterator[Turn]:
         self.env.reset(seed=seed)

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from ray_a3c.envs.agents import Player
 from ray_a3c.envs.checks import BadOutput, ObservationReader, undeclared_parts
 from ray_a3c.envs.masks import MaskFinder
 from ray_a3c.envs.multi_agent.games import Turn
-from ray_a3c.envs.players import Player
 from ray_a3c.envs.spaces import Spaces, assemble
 from ray_a3c.errors import ConfigError
 
 
 class TurnReader:
-    """For the agents of one policy."""
+    """Reads the turns of one policy's agents."""
 
     def __init__(self, spaces: Spaces, warn: Callable[[str], None]) -> None:
         self.spaces = spaces
@@ -43,7 +43,7 @@ class TurnReader:
             raise BadOutput(f"agent '{turn.agent}': {error}") from None
 
     def answer(self, turn: Turn, player: Player) -> Any:
-        """Many envs end the game at an illegal move, which would pass for a win over a careless opponent."""
+        """Ask a player for its action, and refuse an illegal one, which many envs would count as a lost game."""
         _, mask = self.read(turn)
         action = player(turn.observation, mask)
         if type(action) in (int, np.int64) and action in self._plain_actions and (mask is None or mask[action]):

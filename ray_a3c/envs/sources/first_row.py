@@ -66,7 +66,7 @@ class FirstRow(gym.Env):
         return observation, reward, bool(terminated[0]), bool(truncated[0]), info
 
     def get_wrapper_attr(self, name: str) -> Any:
-        """The vector env's methods too, such as one that sets a curriculum's level."""
+        """Look up an attribute, also among the vector env's methods, such as one that sets a curriculum's level."""
         return getattr(self, name, None) or find_method(self._vector, name) or getattr(self._vector.unwrapped, name)
 
     def render(self) -> Any:

@@ -12,7 +12,7 @@ FAMILIES = ("atari", "butterfly", "classic", "mpe", "sisl")
 
 
 def pettingzoo_ids(like: str) -> list[str]:
-    """The registered ids. If `like` is of one of PettingZoo's own families, what that needs must be installed."""
+    """PettingZoo's registered ids. If `like` names one of its own families, a missing package is an error."""
     family = like.rpartition("/")[0]
     if family not in FAMILIES and not find_spec("pettingzoo"):
         return []
@@ -23,7 +23,7 @@ def pettingzoo_ids(like: str) -> list[str]:
 
 
 def find_pettingzoo(env_id: str) -> Callable[..., Any] | None:
-    """The parallel form, which is faster, where there is one. PettingZoo also writes `-v3` as `_v3`."""
+    """The callable that builds this id, in its faster parallel form if it has one. `_v3` also means `-v3`."""
     name, _, version = env_id.rpartition("_v")
     env_id = f"{name}-v{version}" if version.isdigit() else env_id
     if env_id not in pettingzoo_ids(env_id):

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import inspect
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,9 +19,7 @@ from ray_a3c.envs.sources import atari
 from ray_a3c.envs.sources.first_row import FirstRow
 from ray_a3c.envs.sources.pettingzoo_ids import find_pettingzoo, pettingzoo_ids
 from ray_a3c.envs.vectors import as_gymnasium, is_envpool_code
-from ray_a3c.errors import ConfigError, did_you_mean
-
-logger = logging.getLogger("ray_a3c")
+from ray_a3c.errors import ConfigError, did_you_mean, logger
 
 
 @dataclass(frozen=True)
@@ -58,11 +55,11 @@ class EnvSource:
         return self.kwargs["frameskip"] if self.is_atari else 1
 
     def build(self, context: EnvContext, count: int, warn: Callable[[str], None]) -> Any:
-        """What training steps: one env, or a Gymnasium vector env, of `count` rows if it can be told so."""
+        """Build what training steps: one env, or a vector env, with `count` rows if its size can be chosen."""
         return self._construct(context, count, self.is_vectorised, None, warn)
 
     def make(self, context: EnvContext, render_mode: str | None = None) -> gym.Env:
-        """One env. If there is only a vector form, its first row."""
+        """Build one env for evaluation. If there is only a vector form, that is its first row."""
         vector_only = isinstance(self.maker, EnvSpec) and self.maker.entry_point is None
 
         def construct(seed: int) -> Any:

@@ -25,7 +25,7 @@ class Core(nn.Module):
                 nn.init.zeros_(parameter)
 
     def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One step, written out: that is faster than torch's module at this size, and exports to ONNX."""
+        """Take one step. It is written out, which is faster than torch's module at this size, and exports to ONNX."""
         input_weight, hidden_weight, input_bias, hidden_bias = self.cell.parameters()
         from_input = linear(features, input_weight, input_bias)
         if self._is_lstm:
@@ -42,7 +42,7 @@ class Core(nn.Module):
         return hidden, hidden
 
     def unroll(self, features: Tensor, state: Tensor, restarted: Tensor) -> Tensor:
-        """Outputs [T, B, F]. `restarted`, [T, B], zeroes an env's state after that step."""
+        """Run over features, [T, B, F]. `restarted`, [T, B], zeroes an env's state after that step."""
         cuts = (restarted[:-1].any(dim=1).nonzero()[:, 0] + 1).tolist()
         outputs = []
         for start, end in pairwise([0, *cuts, len(features)]):

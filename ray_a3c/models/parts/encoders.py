@@ -54,7 +54,7 @@ class MLP(nn.Module):
 
 
 class Convolutions(nn.Module):
-    """One image, [B, C, H, W]. With `auto`, the first stride brings any size to about 20 by 20."""
+    """Encodes one image, [B, C, H, W]. With `auto`, the first stride brings any size to about 20 by 20."""
 
     def __init__(self, example: Tensor, name: str, width: int | None) -> None:
         super().__init__()

@@ -8,9 +8,9 @@ from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
 from ray_a3c.envs.spaces import Leaf, categories
-from ray_a3c.models.moments import Moments
 from ray_a3c.models.parts.images import image_layout
 from ray_a3c.models.spec import Architecture
+from ray_a3c.models.statistics import Moments
 
 CLIP = 10.0
 IMAGE_SAMPLES = 3200
@@ -65,7 +65,7 @@ class Pixels(Scaled):
         return self._arrange(raw).to(torch.float32, copy=True).sub_(self.shift).mul_(self.scale)
 
     def _arrange(self, images: Tensor) -> Tensor:
-        """[B, C, H, W] over channels-last memory, in which CPU convolutions are fastest."""
+        """Arrange images as [B, C, H, W] over channels-last memory, in which CPU convolutions are fastest."""
         if self._layout == "fhwc":  # each frame's colours become channels
             return images.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
         if self._layout == "fchw":
@@ -104,7 +104,7 @@ class SharedRows(Scaled):
 
 
 def make_input(leaf: Leaf, normalise: bool, for_convolution: bool, treatment: str | None = None) -> nn.Module:
-    """`treatment` is what the user's module asks for this leaf: "rows", "none", or nothing."""
+    """Build a leaf's input module. `treatment` is what the user's module asks for: "rows", "none", or nothing."""
     if categories(leaf.space):
         return OneHot(leaf)
     if treatment == "rows" and isinstance(leaf.space, Box):

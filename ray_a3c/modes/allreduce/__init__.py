@@ -82,7 +82,7 @@ class Allreduce(RoundBasedMode):
         return self.replicas.synchronize()
 
     def is_dissolved(self, group: Group) -> bool | None:
-        """Ranks wait for this, as a collective with a rank on a lost node would never return."""
+        """True once the group has ended. Ranks wait for this, as a collective with a lost rank would never return."""
         return self._group.generation != group.generation or None
 
     def _dissolve(self) -> None:

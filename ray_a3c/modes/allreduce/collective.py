@@ -25,7 +25,7 @@ _TIMEOUT = timedelta(days=1)  # a slow env is no failure; it is the learner that
 
 
 def open_store() -> tuple[Any, tuple[str, int]]:
-    """The rendezvous store, and its address. Left to itself, the store would listen on every interface."""
+    """Open the rendezvous store on this node's address alone, and return both."""
     host = ray.util.get_node_ip_address()
     listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096)
     port = listener.getsockname()[1]
@@ -99,7 +99,7 @@ class Collective:
         return None
 
     def _abort(self) -> None:
-        """A broken NCCL group would keep its kernel on the GPU for ever. Gloo's thread is left behind."""
+        """Drop the connection. NCCL's is aborted, or its kernel would stay on the GPU for ever."""
         connection, self._connection = self._connection, None
         if connection is not None and self._on_nccl:
             connection.abort()
@@ -139,7 +139,7 @@ class Collective:
 
 
 def _in_thread(call: Callable[[], Tensor]) -> "futures.Future[Tensor]":
-    """A thread that can be left behind, as a collective cannot be interrupted."""
+    """Run `call` in a thread that can be left behind, as a collective cannot be interrupted."""
     future: futures.Future[Tensor] = futures.Future()
 
     def run() -> None:

@@ -1,6 +1,7 @@
 """A node's gateway to the learner: one averaged gradient goes out, and one copy of the weights comes back."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 import ray
@@ -8,10 +9,13 @@ from ray.actor import ActorProxy
 
 from ray_a3c.messages import Commands, Gradient, Push, Reply, Versions, WorkerId
 from ray_a3c.runtime.actors.learner import LearnerActor
+from ray_a3c.runtime.actors.lifecycle import ANY_CONCURRENCY, START_SECONDS, has_failed, spawn
 from ray_a3c.runtime.cluster.machine import load_torch
+from ray_a3c.runtime.cluster.processes import on_node
 from ray_a3c.runtime.transport.channel import Address, accept
 
 MIN_TIMEOUT = 0.1
+SILENT_SECONDS = 60.0
 
 
 class _PartialMean:
@@ -37,7 +41,7 @@ class _PartialMean:
 
 
 class Aggregator:
-    """To the workers of its node it looks like the learner's actor.
+    """Averages the gradients of one node's workers, to which it looks like the learner's actor.
 
     It adds each gradient on arrival, and sends the mean when every worker is in it. A3C also sends a partial mean
     after a timeout, so that one slow env cannot stall the node. A2C adds in the workers' order, so that runs repeat.
@@ -127,3 +131,50 @@ class Aggregator:
         commands = max(self._cached.commands or Commands(), reply.commands or Commands(), key=lambda each: each.version)
         self._cached = replace(reply, version=newer.version, weights=newer.weights, commands=commands)
         return self._cached
+
+
+class Aggregators:
+    """The driver's handles to them: one on each node that is not the learner's."""
+
+    def __init__(self, learner: ActorProxy[LearnerActor], in_rounds: bool) -> None:
+        self._arguments = learner, in_rounds
+        self._by_node: dict[str, ActorProxy[Aggregator]] = {}
+        self._by_worker: dict[WorkerId, ActorProxy[Aggregator]] = {}
+        self._pings: dict[str, tuple[ray.ObjectRef, float]] = {}
+        """By node, the ping that is under way, and the time by which it has to be answered."""
+        self._next_check = 0.0
+
+    def assign(self, worker: WorkerId, node_id: str) -> ActorProxy[Aggregator]:
+        if node_id not in self._by_node or has_failed(self._by_node[node_id].ping.remote(), timeout=0.05):
+            options = {"num_cpus": 0, "max_concurrency": ANY_CONCURRENCY, **on_node(node_id)}
+            self._by_node[node_id] = spawn(Aggregator, options, *self._arguments)
+            self._ping(node_id, START_SECONDS)
+        self._by_worker[worker] = self._by_node[node_id]
+        return self._by_node[node_id]
+
+    def remove(self, worker: WorkerId) -> None:
+        if (aggregator := self._by_worker.pop(worker, None)) is not None:
+            aggregator.leave.remote(worker)
+
+    def end_silent_ones(self) -> list[str]:
+        """Kill the aggregators that do not answer, and return the faults. Their workers then fail and are replaced."""
+        if time.monotonic() < self._next_check:
+            return []
+        self._next_check = time.monotonic() + SILENT_SECONDS / 10
+        faults = []
+        for node_id, (ping, deadline) in list(self._pings.items()):
+            if ray.wait([ping], timeout=0)[0]:
+                self._ping(node_id, SILENT_SECONDS)
+            elif time.monotonic() > deadline:
+                del self._pings[node_id]
+                ray.kill(self._by_node.pop(node_id))  # type: ignore[arg-type]
+                faults.append(f"ended the aggregator of node {node_id[:8]}: it gave no answer")
+        return faults
+
+    def close(self) -> None:
+        self._pings.clear()
+        while self._by_node:
+            ray.kill(self._by_node.popitem()[1])  # type: ignore[arg-type]
+
+    def _ping(self, node_id: str, seconds: float) -> None:
+        self._pings[node_id] = self._by_node[node_id].ping.remote(), time.monotonic() + seconds

@@ -33,13 +33,12 @@ class EvaluatorActor(lifecycle.TorchActor):
             call, _, since = current
             return Heartbeat(0, call, time.monotonic() - since, LEAST_PATIENCE * call.startswith("the model"))
 
-        heartbeats.measure = measure
-        with heartbeats:
+        with heartbeats.sending(measure):
             return play_snapshot(spec, snapshot, timer, lambda: False)
 
 
 class EvaluatorHandle:
-    """The actor reserves no CPU, as it is mostly idle. One that dies or hangs is replaced for the next snapshot."""
+    """The driver's handle to the evaluator's actor. One that dies or hangs is replaced for the next snapshot."""
 
     def __init__(self, spec: RunSpec, cluster: Cluster, options: Callable[[], dict[str, Any]]) -> None:
         self._spec = spec
@@ -88,7 +87,7 @@ class EvaluatorHandle:
         return actor
 
     def _hang(self) -> str | None:
-        """It reads the answer to the previous check, so that it never waits for the monitor."""
+        """Say why the evaluator counts as hung, if it does. This reads the previous check, so it never waits."""
         if not ray.wait([self._loaded], timeout=0)[0]:
             return "its process did not start" if time.monotonic() > self._started + lifecycle.START_SECONDS else None
         if not ray.wait([self._heartbeat], timeout=0)[0]:

@@ -3,9 +3,8 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import ray
 from ray.actor import ActorProxy
@@ -36,7 +35,7 @@ class Heartbeat:
 
 
 class HeartbeatMonitor:
-    """It keeps the last heartbeat of each task. Ray restarts it if it dies, as the next heartbeats restore it."""
+    """Keeps the last heartbeat of each task. Ray restarts it if it dies, and the next heartbeats restore it."""
 
     def __init__(self) -> None:
         self._last: dict[int, tuple[Heartbeat, float]] = {}
@@ -44,7 +43,7 @@ class HeartbeatMonitor:
 
     @ray.method
     def beat(self, task: int, heartbeat: Heartbeat) -> bool:
-        """Returns whether the task should stop."""
+        """Store a heartbeat, and return whether its task should stop."""
         self._last[task] = heartbeat, time.monotonic()
         return task in self._stopping
 
@@ -59,24 +58,24 @@ class HeartbeatMonitor:
 
 @dataclass
 class HeartbeatSender:
-    """Within its `with` block, a thread sends what `measure` returns, and learns from the answers when to stop."""
-
     monitor: ActorProxy[HeartbeatMonitor]
     task: int
     interval: float
-    measure: Callable[[], Heartbeat] = Heartbeat
     told_to_stop: bool = False
 
-    def __enter__(self) -> Self:
-        self._finished = threading.Event()
-        threading.Thread(target=self._run, daemon=True).start()
-        return self
+    @contextlib.contextmanager
+    def sending(self, measure: Callable[[], Heartbeat]) -> Iterator[None]:
+        """During the block, a thread sends what `measure` returns, and learns from the answers when to stop."""
+        finished = threading.Event()
 
-    def __exit__(self, *exception: object) -> None:
-        self._finished.set()
+        def run() -> None:
+            while not finished.is_set():
+                with contextlib.suppress(ray.exceptions.RayError):  # the next one may get through
+                    self.told_to_stop = ray.get(self.monitor.beat.remote(self.task, measure()))
+                finished.wait(self.interval)
 
-    def _run(self) -> None:
-        while not self._finished.is_set():
-            with contextlib.suppress(ray.exceptions.RayError):  # the next one may get through
-                self.told_to_stop = ray.get(self.monitor.beat.remote(self.task, self.measure()))
-            self._finished.wait(self.interval)
+        threading.Thread(target=run, daemon=True).start()
+        try:
+            yield
+        finally:
+            finished.set()

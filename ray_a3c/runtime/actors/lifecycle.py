@@ -1,6 +1,5 @@
 """Starting actors, waiting for them, reading their errors, and ending them."""
 
-import logging
 import re
 import time
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ import ray
 from ray.actor import ActorProxy
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
-from ray_a3c.errors import ConfigError, LearnerLost, TrainingError
+from ray_a3c.errors import ConfigError, LearnerLost, TrainingError, logger
 from ray_a3c.runtime.cluster.machine import load_torch
 from ray_a3c.runtime.cluster.placement import Cluster
 from ray_a3c.runtime.cluster.processes import DriverPaths, Process, kill_anywhere, mark_this_process
@@ -20,11 +19,10 @@ ANY_CONCURRENCY = 1_000_000
 START_SECONDS = 600.0
 HURRIED_SECONDS = 15.0
 """What one call may take once the user has asked to stop, or the learner is gone."""
-logger = logging.getLogger("ray_a3c")
 
 
 class TorchActor:
-    """It starts in two calls, because only placement has a time limit: many actors on few cores import slowly."""
+    """An actor that loads torch in a call of its own, outside placement's time limit: on few cores that is slow."""
 
     @ray.method
     def attach(self, paths: DriverPaths) -> Process:
@@ -62,22 +60,22 @@ def waiting_for_placement(what: str, cluster: Cluster) -> Iterator[None]:
 
 
 def fatal_cause(error: RayTaskError) -> Exception | None:
-    """An error of our own, which a new process would not mend."""
+    """The error's cause, if it is one of our own, which a new process would not mend."""
     return error.cause if isinstance(error.cause, ConfigError | TrainingError) else None
 
 
 def describe(error: RayTaskError) -> str:
-    """A headline, and then the remote traceback."""
+    """Format a remote error as a headline and its traceback."""
     return f"{type(error.cause).__name__}: {error.cause}\n" + re.sub(r"\x1b\[[0-9;]*m", "", str(error))
 
 
 def died_with_its_node(error: RayError) -> bool:
-    """Ray says so only in words, and nothing else is known about an actor that never told us its node."""
+    """Whether the actor's node has died. Ray says so only in the error's text."""
     return isinstance(error, ActorDiedError) and "because its node has died" in str(error)
 
 
 def has_failed(call: ray.ObjectRef, timeout: float) -> bool:
-    """A call that is still running after `timeout` has not failed."""
+    """Whether the call raises within `timeout`."""
     try:
         ray.get(ray.wait([call], timeout=timeout)[0])
     except RayError:

@@ -42,7 +42,7 @@ class RayLink:
 
 
 class WorkerActor(TorchActor):
-    """Its methods run on the process's main thread, which some simulators insist on."""
+    """Plays a worker. Its methods run on the process's main thread, which some simulators insist on."""
 
     def __init__(self) -> None:
         self._probe: Envs | None = None
@@ -54,8 +54,7 @@ class WorkerActor(TorchActor):
     def probe(self, heartbeats: HeartbeatSender, config: Config, source: EnvSource, run_dir: Path) -> Probe:
         from ray_a3c.worker.worker import open_envs
 
-        heartbeats.measure = self._heartbeat
-        with heartbeats:
+        with heartbeats.sending(self._heartbeat):
             self._close_probe()
             self._probe = open_envs(config.replace(envs_per_worker=1), source, run_dir, WorkerId(0, 0), self._timer)
         return Probe(self._probe.spaces, self._probe.spec.count)
@@ -67,8 +66,7 @@ class WorkerActor(TorchActor):
 
         # A vector env's cost is mostly per call, so one row would say little.
         config = spec.config.replace(envs_per_worker=16 if spec.source.takes_count else 1)
-        heartbeats.measure = self._heartbeat
-        with heartbeats:
+        with heartbeats.sending(self._heartbeat):
             self._probe = open_envs(config, spec.source, spec.run_dir, WorkerId(0, 0), self._timer, self._probe)
             with self._work_timer.timing("trying the model"):
                 return useful_workers(spec, self._probe)
@@ -86,9 +84,8 @@ class WorkerActor(TorchActor):
         config, on_gpu = spec.config, spec.config.gpus_per_worker > 0
         probe, self._probe, self._worker = self._probe, None, None
         self._work_timer = WorkTimer()
-        link.heartbeats.measure = self._heartbeat
         with (
-            link.heartbeats,
+            link.heartbeats.sending(self._heartbeat),
             contextlib.closing(open_envs(config, spec.source, spec.run_dir, worker_id, self._timer, probe)) as envs,
         ):
             device, _ = pick_device(on_gpu, insists=on_gpu, assigned=bool(ray.get_gpu_ids()))

@@ -86,7 +86,7 @@ class WorkerPool:
             handle.phase = Phase.IDLE
 
     def heartbeats_for(self, handle: WorkerHandle) -> HeartbeatSender:
-        """What the worker's next task is to send heartbeats with."""
+        """Make the heartbeat sender for the worker's next task."""
         interval = min(max(1.0, len(self.handles) / HEARTBEATS_PER_SECOND), self.config.env_timeout / 4)
         handle.task = next(self._tasks)
         return HeartbeatSender(self._monitor, handle.task, interval)
@@ -151,7 +151,7 @@ class WorkerPool:
         return actor, actor.attach.remote(self.paths)
 
     def _check_heartbeats(self, stopping: bool, hurried: bool) -> None:
-        """It reads the answer to the previous check, so that a monitor that is restarting holds nothing up."""
+        """Replace hung workers. This reads the previous check, so a monitor that is restarting holds nothing up."""
         if not ray.wait([self._heartbeats], timeout=0)[0]:
             return
         timeout = min(self.config.env_timeout, lifecycle.HURRIED_SECONDS if hurried else math.inf)

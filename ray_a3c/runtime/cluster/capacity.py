@@ -53,7 +53,7 @@ class Capacity:
 
 
 def with_workers(config: Config, capacity: Capacity) -> Config:
-    """`config` with its number of workers settled, or an error that shows the arithmetic."""
+    """Settle the number of workers, or refuse with the arithmetic."""
     if config.device == "cuda" and not capacity.most("GPU"):
         raise ConfigError(f"device is cuda, and {capacity.name} has no GPU that torch can use. Use --device cpu.")
     demands = {name: each for name, each in worker_bundle(config).items() if each}
@@ -90,7 +90,7 @@ def worker_resources(config: Config) -> dict[str, Any]:
 
 
 def learner_resources(config: Config, capacity: Capacity) -> dict[str, Any]:
-    """With few workers the learner is mostly idle, and a core of its own would be a worker lost."""
+    """What the learner reserves. With few workers it is mostly idle, and takes no core from them."""
     if config.mode not in ("a3c", "a2c"):
         return {"num_cpus": 0, "num_gpus": 0}
     workers = config.workers or 0

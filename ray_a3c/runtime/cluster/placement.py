@@ -1,6 +1,5 @@
 """The Ray that a run finds itself in: what it has, and where in it each actor goes."""
 
-import logging
 import socket
 import time
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from typing import Any
 import ray
 
 from ray_a3c.config import Config
-from ray_a3c.errors import RayDied
+from ray_a3c.errors import RayDied, logger
 from ray_a3c.runtime.cluster import ray_private
 from ray_a3c.runtime.cluster.autoscaling import autoscaler_limits
 from ray_a3c.runtime.cluster.capacity import Capacity, learner_resources, worker_resources
@@ -18,7 +17,6 @@ from ray_a3c.runtime.cluster.processes import on_node, this_node
 FIXED_TIMEOUT = 60.0
 GROWING_TIMEOUT = 900.0
 MARKET = "ray.io/market-type"
-logger = logging.getLogger("ray_a3c")
 
 
 class Cluster:
@@ -48,7 +46,7 @@ class Cluster:
         return len(self.capacity.nodes) == 1 and not self.capacity.can_grow
 
     def require_ray(self) -> None:
-        """Without this node's raylet, Ray's calls only time out, one after another."""
+        """Raise if this node's raylet has died. Ray's own calls would only time out, one after another."""
         for address in self._raylets:
             try:
                 socket.create_connection(address, timeout=1).close()

@@ -15,7 +15,7 @@ import psutil
 
 
 def new_mark() -> str:
-    """The name of an environment variable. Descendants inherit it, even those that leave their process group."""
+    """Name a new environment variable. Descendants inherit it, even those that leave their process group."""
     return f"RAY_A3C_{uuid.uuid4().hex}"
 
 

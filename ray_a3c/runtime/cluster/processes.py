@@ -31,7 +31,7 @@ class DriverPaths:
         return DriverPaths(this_node(), os.getcwd(), [os.path.abspath(path) for path in sys.path])
 
     def enter(self) -> None:
-        """On other nodes, the current folder stays the copy that Ray shipped."""
+        """Take on the driver's module paths, and on its node its folder. Other nodes keep the copy that Ray shipped."""
         sys.path += [path for path in self.module_paths if path not in sys.path]
         if this_node() == self.node_id:
             os.chdir(self.folder)
@@ -61,7 +61,7 @@ def mark_this_process() -> Process:
 
 
 def kill_anywhere(processes: list[Process]) -> None:
-    """`ray.kill` needs the process to answer, and leaves its children."""
+    """Kill processes with their children, on any node. `ray.kill` needs them to answer, and leaves the children."""
     for node_id in {process.node_id for process in processes}:
         there = [process for process in processes if process.node_id == node_id]
         if node_id == this_node():
@@ -71,7 +71,7 @@ def kill_anywhere(processes: list[Process]) -> None:
 
 
 def node_is_alive(node_id: str) -> bool:
-    """Ray declares a node dead many seconds after its actors are, so the node itself is asked too."""
+    """Whether the node takes a connection. Ray declares a node dead only many seconds after its actors."""
     for node in ray.nodes():
         if node["NodeID"] == node_id and node["Alive"]:
             with contextlib.suppress(OSError):

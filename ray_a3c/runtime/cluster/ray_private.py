@@ -1,6 +1,7 @@
 """The private functions and constants of Ray that the package calls or replaces. One that is missing raises."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 from unittest.mock import patch
@@ -9,6 +10,12 @@ from ray._private import services, state
 from ray.experimental import internal_kv
 
 HEAD_RESOURCE = "node:__internal_head__"
+auto_address = functools.partial(services.get_ray_address_from_environment, "auto", None)
+"""The HOST:PORT that the address `auto` stands for."""
+free_resources_by_node = state.available_resources_per_node
+put_shared = functools.partial(internal_kv._internal_kv_put, overwrite=True)
+"""Stores a value that every process of the cluster can read with `get_shared`."""
+get_shared = internal_kv._internal_kv_get
 
 
 @contextlib.contextmanager
@@ -34,24 +41,6 @@ def without_idle_servers() -> contextlib.AbstractContextManager[Any]:
     """
     node = "ray._private.node.Node"
     return patch.multiple(node, start_monitor=_nothing, start_log_monitor=_nothing, start_api_server=_nothing)
-
-
-def auto_address() -> str | None:
-    """The HOST:PORT that the address `auto` stands for."""
-    return services.get_ray_address_from_environment("auto", None)
-
-
-def free_resources_by_node() -> dict[str, dict[str, float]]:
-    return state.available_resources_per_node()
-
-
-def put_shared(key: str, value: str) -> None:
-    """Store a value that every process of the cluster can read."""
-    internal_kv._internal_kv_put(key, value, overwrite=True)
-
-
-def get_shared(key: str) -> bytes | None:
-    return internal_kv._internal_kv_get(key)
 
 
 def _nothing(*arguments: Any, **keywords: Any) -> None:

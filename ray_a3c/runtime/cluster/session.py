@@ -38,7 +38,7 @@ _users = 0
 
 @contextlib.contextmanager
 def ray_session(address: str | None) -> Iterator[None]:
-    """Runs in one process share a session, which ends with the last. A Ray that the user started stays."""
+    """Connect to Ray. Runs in one process share a session, which ends with the last. The user's own Ray stays."""
     global _users
     with _lock:
         if not ray.is_initialized():
@@ -112,7 +112,7 @@ def environment(values: dict[str, str]) -> Iterator[None]:
 
 
 def _require_reachable(address: str) -> None:
-    """Ray itself would retry for many minutes."""
+    """Refuse an address at which nothing listens. Ray itself would retry for many minutes."""
     if "://" in address:
         raise ConfigError(f"address should be 'auto' or the head's HOST:PORT, not '{address}'.")
     try:

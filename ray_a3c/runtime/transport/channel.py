@@ -41,7 +41,7 @@ class Address:
 
 
 class _End(NamedTuple):
-    """The two sides write to `memory` in turn, and a byte through a pipe hands the turn over."""
+    """One end of a channel. The two ends write to `memory` in turn, and a byte through a pipe hands the turn over."""
 
     memory: FileIO
     incoming: FileIO
@@ -53,7 +53,7 @@ class _End(NamedTuple):
         self.outgoing.write(b".")
 
     def read(self) -> Any:
-        """The result is a copy, so that a gradient stays a value when the memory is written again."""
+        """Read a copy of the message, so that a gradient stays a value when the memory is written again."""
         self.memory.seek(0)
         return pickle.load(self.memory)
 
@@ -75,7 +75,7 @@ def channel_to(actor: "ActorProxy[Any]", size: int) -> Iterator[Send]:
 
 
 def accept(address: Address, push: Handler) -> bool:
-    """The actor's side: answer with `push` until the worker is gone. False if its memory is out of reach."""
+    """Answer a worker with `push` until it is gone. Return False if its memory is out of reach."""
     with contextlib.ExitStack() as files, contextlib.suppress(OSError):
         if address.node_id == this_node() and all(os.stat(path).st_ino == ino for path, ino in address.inodes.items()):
             paths = zip(address.inodes, ("r+", "r", "w"), strict=True)
@@ -117,7 +117,7 @@ async def _serve(end: _End, push: Handler, files: contextlib.ExitStack) -> None:
 
 
 def _serve_in_thread(end: _End, push: Handler, files: contextlib.ExitStack, loop: asyncio.AbstractEventLoop) -> None:
-    """Large messages are copied in and out here, beside the event loop, which meanwhile goes on updating."""
+    """Copy large messages in and out beside the event loop, which meanwhile goes on updating."""
     with files, contextlib.suppress(BrokenPipeError):
         while end.incoming.read(1):
             end.write(asyncio.run_coroutine_threadsafe(_answer(push, end.read()), loop).result())

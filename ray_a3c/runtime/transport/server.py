@@ -14,7 +14,7 @@ RETRY_SECONDS = 0.002
 
 
 class ModeServer:
-    """Reports queue up, so workers do not wait for the driver.
+    """Passes pushes to the mode, and its replies back. Reports queue up, so workers do not wait for the driver.
 
     Pushes are held in two cases only: the driver has fallen `max_reports` behind, or the mode is fetching its
     workers' weights for a report or a checkpoint.
@@ -53,7 +53,7 @@ class ModeServer:
         return self._sent(await self._exchange(workers, lambda: self._mode.on_push(push)), known)
 
     async def ask(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        """See `Link.ask`."""
+        """Call `method` with the mode, and again at each change, until it returns something other than None."""
         with self._changing():
             answer = method(self._mode, *arguments)
         while answer is None:
@@ -62,11 +62,13 @@ class ModeServer:
                 answer = method(self._mode, *arguments)
         return answer
 
-    def leave(self, worker: WorkerId, sent: int, replaced: bool) -> None:
+    def leave(self, worker: WorkerId, sent: int, replaced: bool) -> bool:
+        """Remove a worker, and return whether it ever delivered a gradient."""
         with self._changing():
             self._running.discard(worker)
             self.learner.remove_worker(worker, sent, replaced)
             self._deliver(self._mode.on_leave(worker))
+        return self.learner.ledger.has_received(worker)
 
     def stop(self, reason: str) -> None:
         with self._changing():

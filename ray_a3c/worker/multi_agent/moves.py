@@ -12,7 +12,7 @@ from ray_a3c.models.network import Network
 
 
 class MoveRecorder:
-    """A move is open until its agent's next turn, which brings its reward.
+    """Acts for one policy and records its moves. A move is open until its agent's next turn brings its reward.
 
     A move that is open at the end of a rollout is not `valid` there, and only lends its value to the move before it.
     It opens the next rollout, so each move is trained on once, with all that it earned. Columns are padded to one

@@ -16,18 +16,12 @@ from ray_a3c.models.statistics import Statistics
 from ray_a3c.worker.batches import Batch
 from ray_a3c.worker.multi_agent.matchmaking import Matchmaker
 from ray_a3c.worker.multi_agent.moves import MoveRecorder
-from ray_a3c.worker.preparation import BatchMaker
+from ray_a3c.worker.sampler import BatchMaker
 
 
 class MultiAgentSampler:
     def __init__(
-        self,
-        envs: Envs,
-        model: PolicySet,
-        worker: WorkerId,
-        seed: int,
-        device: torch.device,
-        matchmaker: Matchmaker,
+        self, envs: Envs, model: PolicySet, worker: WorkerId, seed: int, device: torch.device, matchmaker: Matchmaker
     ) -> None:
         assert isinstance(envs, MultiAgentEnvs)
         random = np.random.default_rng([seed, *worker, 1])
