@@ -42,6 +42,8 @@ class GroupResult:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns."""
+
     metric: str
     groups: list[GroupResult]
 
@@ -70,9 +72,7 @@ def _result(group: RunGroup, metric: Metric, first: np.ndarray | None) -> GroupR
     scores = np.array([report[metric.column] for report in reports], float)
     steps = [report["env_steps"] for report in reports]
     if min(steps) < 0.9 * max(steps):
-        logger.warning(
-            "the runs of %s are scored at different steps, from %d to %d", group.label, min(steps), max(steps)
-        )
+        logger.warning("%s: the runs are scored at different steps, from %d to %d", group.label, min(steps), max(steps))
     iqm = float(interquartile_mean(scores))
     paths = list(map(str, group.run_dirs))
     result = GroupResult(group.label, group.settings, paths, scores.tolist(), steps, iqm, _around(iqm, margin(scores)))

@@ -1,6 +1,5 @@
 """Statistics for a few noisy scores. Those over seeds follow Agarwal et al. 2021."""
 
-import functools
 import math
 
 import numpy as np
@@ -44,11 +43,6 @@ def chance_of_improvement(scores: np.ndarray, others: np.ndarray) -> float:
 
 def _bootstrap_variance(scores: np.ndarray) -> float:
     count = len(scores)
-    resampled = (np.sort(scores) - scores.min())[_resamples(count)]
+    random = np.random.default_rng(0)  # the same scores always give the same interval
+    resampled = (np.sort(scores) - scores.min())[random.integers(count, size=(RESAMPLES, count))]
     return float(interquartile_mean(resampled).var()) * count / (count - 1)
-
-
-@functools.lru_cache(maxsize=8)
-def _resamples(count: int) -> np.ndarray:
-    """The bootstrap's indexes. They are seeded, so that the same scores always give the same interval."""
-    return np.random.default_rng(0).integers(count, size=(RESAMPLES, count))

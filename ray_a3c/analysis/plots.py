@@ -15,7 +15,8 @@ from ray_a3c.runs.folder import RunDir
 from ray_a3c.runs.scores import RETURN_MEAN, Metric, with_ratings
 
 AXES = {"steps": "env steps", "frames": "frames", "seconds": "seconds of training"}
-Band = Callable[[list[np.ndarray]], tuple[np.ndarray, ...]]
+Band = Callable[[np.ndarray], tuple[np.ndarray, ...]]
+"""From values, [points, runs], to a line and the lower and upper edge of its band."""
 
 
 def plot(run_dirs: RunDirs, *, x: str = "steps", output: RunDir = "returns.png") -> Path:
@@ -26,7 +27,7 @@ def plot(run_dirs: RunDirs, *, x: str = "steps", output: RunDir = "returns.png")
     paths = [path for group in group_runs(run_dirs) for path in group.run_dirs]
     column = with_ratings(Metric(), paths).column
     label = "mean return of the last 100 episodes" if column == RETURN_MEAN else "Elo rating against past policies"
-    return draw(curves(paths, x, column), band, x, label, output)
+    return draw(curves(paths, x, column), range_band, x, label, output)
 
 
 def draw(groups: dict[str, list[np.ndarray]], band: Band, x: str, y_label: str, output: RunDir) -> Path:
@@ -37,7 +38,8 @@ def draw(groups: dict[str, list[np.ndarray]], band: Band, x: str, y_label: str, 
     axes = figure.subplots()
     lines = []
     for runs in groups.values():
-        grid, middle, low, high = band(runs)
+        grid, values = aligned(runs)
+        middle, low, high = band(values)
         (line,) = axes.plot(grid, middle, linewidth=2, marker="o" if grid[0] == grid[-1] else None)
         axes.fill_between(grid, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         for run in runs:
@@ -66,21 +68,17 @@ def curves(run_dirs: RunDirs, x: str, column: str = RETURN_MEAN) -> dict[str, li
     return labelled
 
 
-def band(runs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-    """The x values, and at each the runs' mean, lowest and highest value."""
-    grid, values = _aligned(runs)
-    return grid, values.mean(axis=1), values.min(axis=1), values.max(axis=1)
+def range_band(values: np.ndarray) -> tuple[np.ndarray, ...]:
+    return values.mean(axis=1), values.min(axis=1), values.max(axis=1)
 
 
-def bootstrap_band(runs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-    """The x values, and at each the runs' interquartile mean and the two ends of its 95% interval."""
-    grid, values = _aligned(runs)
+def bootstrap_band(values: np.ndarray) -> tuple[np.ndarray, ...]:
     middle = interquartile_mean(values)
     margins = np.array([margin(scores) or 0.0 for scores in values])
-    return grid, middle, middle - margins, middle + margins
+    return middle, middle - margins, middle + margins
 
 
-def _aligned(runs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def aligned(runs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Points on the stretch that every run covers, and the values there, [points, runs]."""
     end = min(run[0, -1] for run in runs)
     grid = np.linspace(min(max(run[0, 0] for run in runs), end), end, 300)

@@ -87,9 +87,7 @@ def is_placeholder(value: Any) -> bool:
 def require_saved_kwargs(config: Config, *keys: str) -> None:
     for key in keys:
         if is_placeholder(getattr(config, key)):
-            raise ConfigError(
-                f"the run's {key} held values that config.yaml cannot hold. Pass {key}=... again from Python."
-            )
+            raise ConfigError(f"the run's {key} has values that config.yaml cannot hold. Pass {key}=... from Python.")
 
 
 def config_text(config: Config, saved: Callable[[], Mapping[str, Any]] = dict) -> str:

@@ -87,7 +87,5 @@ def listed(agents: Collection[str]) -> str:
 def _matches(pattern: str, policy: str, agents: Collection[str]) -> list[str]:
     found = [pattern] if pattern in agents else [agent for agent in agents if fnmatchcase(agent, pattern)]
     if not found:
-        raise ConfigError(
-            f"policies: the pattern '{pattern}' of '{policy}' matches no agent. The env has {listed(agents)}."
-        )
+        raise ConfigError(f"policies: '{pattern}' of '{policy}' matches no agent. The env has {listed(agents)}.")
     return found

@@ -208,7 +208,6 @@ class Envs(ABC):
             self.spec.timer.end()
 
     def _inspect(self, row: int, observation: Any) -> None:
-        """Look an env over after its first reset."""
         if row not in self._mask_methods:
             self._mask_methods[row] = self._mask_finder.inspect(self._envs[row])
             for name in undeclared_parts(self.spaces.observation, observation):

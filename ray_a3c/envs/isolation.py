@@ -22,6 +22,7 @@ class Isolation:
         import torch
 
         self._torch = torch
+        self._setters: tuple[Any, ...] = torch.set_grad_enabled, torch.set_default_dtype, torch.set_num_threads
         self._context = contextvars.copy_context()  # numpy keeps its error handling in a context variable
         self._envs_state: TorchState = (True, *self._read()[1:])
 
@@ -41,12 +42,7 @@ class Isolation:
         return torch.is_grad_enabled(), torch.get_default_dtype(), torch.get_num_threads()
 
     def _write(self, state: TorchState, current: TorchState) -> None:
-        setters: tuple[Any, ...] = (
-            self._torch.set_grad_enabled,
-            self._torch.set_default_dtype,
-            self._torch.set_num_threads,
-        )
-        for setter, value, old in zip(setters, state, current, strict=True):
+        for setter, value, old in zip(self._setters, state, current, strict=True):
             if value != old:
                 setter(value)
 

@@ -12,6 +12,8 @@ from ray_a3c.envs.agents import Agents, listed
 from ray_a3c.errors import ConfigError
 
 LeafSpace = Box | Discrete | MultiDiscrete | MultiBinary
+SMALLEST_SIDE = 16
+"""Of an image. Smaller grids do better as plain vectors."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,20 @@ def categories(space: LeafSpace) -> list[tuple[int, int]]:
     return []
 
 
+def image_layout(leaf: Leaf, stacks: bool = False) -> str | None:
+    """The order of an image's axes: chw, hwc or hw. With `stacks`, also fchw or fhwc, where f counts frames."""
+    shape = leaf.shape
+    if not isinstance(leaf.space, Box):
+        return None
+    if len(shape) == 2 and min(shape) >= SMALLEST_SIDE and leaf.dtype == np.uint8:
+        return "hw"
+    if len(shape) == 3 or (stacks and len(shape) == 4):
+        frame = shape[-3:]
+        layout, sides = ("chw", frame[1:]) if frame[0] < frame[2] else ("hwc", frame[:2])
+        return "f" * (len(shape) - 3) + layout if min(sides) >= SMALLEST_SIDE else None
+    return None
+
+
 def space_to_json(space: Space) -> dict[str, Any]:
     if isinstance(space, Dict):
         return {"type": "Dict", "spaces": [[key, space_to_json(part)] for key, part in _parts(space)]}
@@ -112,9 +128,7 @@ def space_from_json(data: dict[str, Any]) -> Space:
         case "Tuple":
             return Tuple([space_from_json(part) for part in data["spaces"]])
         case "Box":
-            low, high = (
-                np.resize(np.array(data[bound], dtype=data["dtype"]), data["shape"]) for bound in ("low", "high")
-            )
+            low, high = (np.resize(np.array(data[key], data["dtype"]), data["shape"]) for key in ("low", "high"))
             return Box(low, high, dtype=data["dtype"])
         case "Discrete":
             return Discrete(data["n"], start=data["start"], dtype=data["dtype"])

@@ -110,7 +110,8 @@ def _fit(
         restarted = take(data.ended, rows)
         flat_rows = rows.ravel()
         inputs = network.prepare([leaf.flatten(0, 1) for leaf in observations])
-        outputs, values = network.unroll(inputs, state, restarted)
+        outputs, features = network.decode(inputs, *network.encode(inputs), state, restarted)
+        values = network.value_head(features)[:, 0]
         actions = [take(leaf, flat_rows).reshape(rows.size, -1) for leaf in data.actions]
         masks = None if data.masks is None else take(data.masks, flat_rows)
         policy_loss = -_log_likelihood(network, outputs, actions, masks, random).mean()

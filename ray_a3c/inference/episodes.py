@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -77,8 +78,11 @@ class EpisodePlayer(ABC):
         names = dict.fromkeys(name for episode in episodes for name in episode.info)
         agents = self.spaces.agents.names if self.spaces.agents else []
         results = Counter(each.result for each in played)
-        return Evaluation.of(
-            returns=[episode.return_ for episode in episodes],
+        returns = [episode.return_ for episode in episodes]
+        return Evaluation(
+            returns=returns,
+            return_mean=fmean(returns),
+            return_std=float(np.std(returns)),
             lengths=[episode.length for episode in episodes],
             capped=sum(not each.ended for each in played),
             infos={name: [episode.info.get(name) for episode in episodes] for name in names},

@@ -15,8 +15,7 @@ from ray_a3c.models.saved_policy import SavedPolicy
 from ray_a3c.models.spec import NetworkSpec, is_built_in, resolve_model
 from ray_a3c.runs.checkpoint_format import PolicyFile
 from ray_a3c.runs.checkpoints import Checkpoints, read_checkpoint
-from ray_a3c.runs.folder import RunDir, holds_run, run_path
-from ray_a3c.runs.live import run_key, savers
+from ray_a3c.runs.folder import RunDir, holds_run, run_key, run_path, savers
 from ray_a3c.runs.settings import saved_settings
 
 if TYPE_CHECKING:
@@ -63,9 +62,7 @@ class SavedRun:
 
     def __init__(self, path: RunDir, code: dict[str, Any], allowed: tuple[str, ...]) -> None:
         for key in code.keys() - allowed:
-            raise ConfigError(
-                f"unknown argument '{key}'. Of the run's settings, only {', '.join(allowed)} can be given."
-            )
+            raise ConfigError(f"unknown argument '{key}'. Of the settings, only {', '.join(allowed)} can be given.")
         self.folder = run_path(path)
         self._file: PolicyFile | None = None
         if self.folder.suffix == ".safetensors" and not self.folder.is_dir():

@@ -13,7 +13,6 @@ from ray_a3c.runs.folder import run_path
 
 
 def is_run(opponent: Any) -> bool:
-    """Whether it names a folder or a file."""
     is_text = isinstance(opponent, str) and opponent.lower() != "random" and not opponent.startswith(NO_PATH)
     return isinstance(opponent, os.PathLike) or (is_text and os.path.exists(os.path.expanduser(opponent)))
 

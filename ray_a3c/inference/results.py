@@ -3,9 +3,6 @@
 import math
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
-from typing import Any
-
-import numpy as np
 
 from ray_a3c.analysis.intervals import student_95
 from ray_a3c.errors import ConfigError, did_you_mean
@@ -22,6 +19,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` returns. Lists have an entry for each episode."""
+
     returns: list[float]
     return_mean: float
     return_std: float
@@ -39,10 +38,6 @@ class Evaluation:
     """Against an opponent, the games in which the policy earned more than it."""
     draws: int | None = None
     losses: int | None = None
-
-    @staticmethod
-    def of(returns: list[float], **fields: Any) -> "Evaluation":
-        return Evaluation(returns, fmean(returns), float(np.std(returns)), **fields)
 
     def difference(self, other: "Evaluation", info: str | None = None) -> Difference:
         """This evaluation's returns, or its numbers named `info`, minus the other's, with Student's paired interval."""

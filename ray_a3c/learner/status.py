@@ -35,10 +35,6 @@ class Snapshot(NamedTuple):
     report: Report
     policy: PolicyState
 
-    @property
-    def env_steps(self) -> int:
-        return self.report["env_steps"]
-
 
 class CallResult(NamedTuple):
     """How a call to the envs went."""

@@ -8,14 +8,20 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
-from ray_a3c.envs.spaces import Leaf, categories, leaves
+from ray_a3c.envs.spaces import Leaf, categories, image_layout, leaves
 from ray_a3c.errors import ConfigError
 from ray_a3c.models.parts.cores import Core
 from ray_a3c.models.parts.distributions import ActionDistribution
-from ray_a3c.models.parts.encoders import MLP, PUBLISHED, AgentModulation, ImagesAndVectors, UserEncoder, dense
-from ray_a3c.models.parts.images import image_layout
+from ray_a3c.models.parts.encoders import (
+    MLP,
+    PUBLISHED,
+    AgentModulation,
+    ImagesAndVectors,
+    UserEncoder,
+    dense,
+    require_memory,
+)
 from ray_a3c.models.parts.inputs import Pixels, Scaled, SharedRows, make_input
-from ray_a3c.models.parts.memory import require_memory
 from ray_a3c.models.spec import ModelSetting, NetworkSpec
 from ray_a3c.models.statistics import Moments, Statistics, winsorized
 from ray_a3c.models.value_units import ValueUnits
@@ -145,13 +151,6 @@ class Network(nn.Module):
             return values
         elapsed = self.elapsed_head(features)[:, 0] if self.elapsed_head and units.offset_return else 0.0
         return units.scale * values + units.offset_return * (1 - elapsed)
-
-    def unroll(
-        self, inputs: list[Tensor], state: Tensor | None, restarted: Tensor, bfloat16: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """Policy outputs [T * B, size] and values [T * B] for a rollout's prepared inputs, [T * B, ...]."""
-        outputs, features = self.decode(inputs, *self.encode(inputs, bfloat16), state, restarted)
-        return outputs, self.value_head(features)[:, 0]
 
     def encode(self, inputs: list[Tensor], bfloat16: bool = False) -> tuple[Tensor, Tensor | None]:
         """The encoder's features, and its own policy outputs if it gives them."""

@@ -56,9 +56,7 @@ def resolve_model(config: Config) -> ModelSetting:
     if isinstance(model, str) and is_built_in(model):
         for key, value in config.model_kwargs.items():
             if key != "width" or type(value) is not int or value < 1:
-                raise ConfigError(
-                    f"model_kwargs: the built-in encoders take a whole number 'width', not {key}={value!r}."
-                )
+                raise ConfigError(f"model_kwargs: built-in encoders take a whole number 'width', not {key}={value!r}.")
         return model.lower()
     if isinstance(model, str) and model.isidentifier() and not model.startswith(NO_PATH):
         hint = did_you_mean(model, BUILT_IN)

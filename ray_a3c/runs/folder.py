@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ray_a3c.config import Config
@@ -16,10 +17,16 @@ CONFIG = "config.yaml"
 SUMMARY = "summary.json"
 LOCK = ".lock"
 RunDir = str | os.PathLike[str]
+savers: dict[tuple[int, Path], Callable[[], None]] = {}
+"""By `run_key`, what saves a run that this process is training, so that a reader gets current weights."""
 
 
 def run_path(run_dir: RunDir) -> Path:
     return Path(os.path.expanduser(run_dir)).absolute()
+
+
+def run_key(run_dir: Path) -> tuple[int, Path]:
+    return os.getpid(), run_dir.resolve()  # a forked child inherits the table, but not the run
 
 
 def holds_run(path: Path) -> bool:

@@ -126,8 +126,7 @@ def _network(record: dict[str, Any], names: list[str], recipe: int) -> dict[str,
 
 def _flattens_stacks(space: dict[str, Any], names: list[str]) -> bool:
     """Whether the network has fewer image encoders than the observation has images, stacked ones included."""
-    from ray_a3c.envs.spaces import leaves, space_from_json
-    from ray_a3c.models.parts.images import image_layout
+    from ray_a3c.envs.spaces import image_layout, leaves, space_from_json
 
     images = sum(image_layout(leaf, stacks=True) is not None for leaf in leaves(space_from_json(space), "observation"))
     return images > 0 and not any(name.startswith(f"weights/encoder.images.{images - 1}.") for name in names)

@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable
 from statistics import fmean
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from ray_a3c.envs.checks import MAX_INFO_NUMBERS, step_env, writable
 from ray_a3c.envs.context import EnvContext
@@ -29,31 +29,22 @@ SEED_OFFSET = 1_000_000
 ENDLESS_RATIO = 10
 
 
-class Evaluator(Protocol):
-    def start(self, snapshot: Snapshot) -> None:
-        """Begin to play this snapshot."""
+class Evaluator:
+    """Plays each snapshot at once, in this process. The subclass for Ray plays beside training."""
 
-    def outcome(self, wait: float) -> Outcome | None:
-        """The result, or None if the evaluation has not ended within `wait` seconds."""
-
-    def close(self) -> None:
-        """Give up what is being played. `start` works again afterwards."""
-
-
-class InlineEvaluator:
     def __init__(self, spec: RunSpec, interrupted: Callable[[], bool]) -> None:
         self._spec = spec
         self._interrupted = interrupted
-        self._outcome: Outcome | None = None
 
     def start(self, snapshot: Snapshot) -> None:
         self._outcome = play_snapshot(self._spec, snapshot, EnvCallTimer(), self._interrupted)
 
     def outcome(self, wait: float) -> Outcome | None:
+        """The result, or None if the evaluation has not ended within `wait` seconds."""
         return self._outcome
 
     def close(self) -> None:
-        pass
+        """Give up what is being played. `start` works again afterwards."""
 
 
 def play_snapshot(spec: RunSpec, snapshot: Snapshot, timer: EnvCallTimer, interrupted: Callable[[], bool]) -> Outcome:
@@ -80,7 +71,7 @@ def play_snapshot(spec: RunSpec, snapshot: Snapshot, timer: EnvCallTimer, interr
         return f"{type(error).__name__}: {error}\n{traceback.format_exc().rstrip()}"
     finally:
         timer.end()
-    return _columns(result, snapshot.env_steps)
+    return _columns(result, snapshot.policy.env_steps)
 
 
 def _opponent(spec: RunSpec, report: Report) -> AnyPolicy | None:

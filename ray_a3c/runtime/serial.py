@@ -24,7 +24,7 @@ from ray_a3c.messages import Gradient, Probe, Push, Reply, RunSpec, WorkerId
 from ray_a3c.models.devices import pick_device
 from ray_a3c.modes import MODES
 from ray_a3c.modes.base import Replies, WorkerLoop
-from ray_a3c.runtime.evaluation import InlineEvaluator
+from ray_a3c.runtime.evaluation import Evaluator
 from ray_a3c.runtime.runner import POLL_SECONDS, Action, Start
 from ray_a3c.worker.worker import Worker, open_envs
 
@@ -99,8 +99,8 @@ class SerialRunner:
         for worker in self._workers.values():
             worker.obey(self.learner.commands.current)
 
-    def evaluator(self, spec: RunSpec) -> InlineEvaluator:
-        return InlineEvaluator(spec, self._interrupted)
+    def evaluator(self, spec: RunSpec) -> Evaluator:
+        return Evaluator(spec, self._interrupted)
 
     def stop(self, reason: str, hurry: Callable[[], bool]) -> None:
         self.learner.stop_rule.reason = reason

@@ -46,8 +46,8 @@ class HeldOut:
 
     def add(self, snapshot: Snapshot, last: bool = False) -> None:
         """Queue a snapshot. The `last` one of a run is left out if the evaluation before it failed."""
-        known = [self.scores.judged_steps, *(each.env_steps for each in (self._playing, self._waiting) if each)]
-        if snapshot.env_steps > max(known) and self._failures <= (0 if last else self._max_failures):
+        known = [self.scores.judged_steps, *(each.policy.env_steps for each in (self._playing, self._waiting) if each)]
+        if snapshot.policy.env_steps > max(known) and self._failures <= (0 if last else self._max_failures):
             if self._waiting is not None and not last:
                 self._faults.warn_once("evaluations take longer than eval_steps does, so some are left out.")
             self._waiting = Snapshot(dict(snapshot.report), snapshot.policy)
@@ -74,7 +74,7 @@ class HeldOut:
         assert result is not None
         self._playing = self._result = None
         self._failures = 0
-        self.scores.judged_steps = snapshot.env_steps
+        self.scores.judged_steps = snapshot.policy.env_steps
         self.blanks |= dict.fromkeys(result)
         row = snapshot.report | result
         column, sign = self._metric.column, self._metric.sign
@@ -96,15 +96,16 @@ class HeldOut:
 
     def roll_back(self, env_steps: int) -> None:
         """Forget the snapshots of reports that are gone."""
-        if self._waiting and self._waiting.env_steps > env_steps:
+        if self._waiting and self._waiting.policy.env_steps > env_steps:
             self._waiting = None
-        if self._playing and self._playing.env_steps > env_steps:
+        if self._playing and self._playing.policy.env_steps > env_steps:
             self._playing = self._result = None
             self._evaluator.close()
 
     def _fail(self, problem: str, ending: bool) -> None:
         assert self._playing is not None
-        self._faults.add(f"the evaluation at step {self._playing.env_steps} failed, and training goes on: {problem}")
+        step = self._playing.policy.env_steps
+        self._faults.add(f"the evaluation at step {step} failed, and training goes on: {problem}")
         self._playing = None
         self._failures += 1
         if ending or self._failures > self._max_failures:

@@ -172,7 +172,6 @@ def this_machine(config: Config) -> Capacity:
 
 
 def check_mode(config: Config) -> None:
-    """Refuse what the mode cannot do."""
     if config.mode in ("hogwild", "allreduce") and config.device == "cuda":
         raise ConfigError(
             f"device is the learner's, and in {config.mode} workers make the updates. Use --gpus-per-worker."

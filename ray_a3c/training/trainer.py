@@ -13,8 +13,7 @@ from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.inference.loading import saved_policy
 from ray_a3c.messages import Report
 from ray_a3c.runs.checkpoints import Checkpoints
-from ray_a3c.runs.folder import RunDir
-from ray_a3c.runs.live import run_key, savers
+from ray_a3c.runs.folder import RunDir, run_key, savers
 from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runs.tables import PROGRESS, last_row
 from ray_a3c.runtime.runner import Runner
@@ -28,16 +27,61 @@ if TYPE_CHECKING:
     from ray_a3c.models.policy import Policy
 
 
+@contextlib.contextmanager
+def open_runner(config: Config, interrupted: Callable[[], bool]) -> Iterator[Runner]:
+    """Open the runner that `config` asks for. Ray and torch are imported only if it needs them."""
+    if config.workers == 0:
+        from ray_a3c.runtime.serial import SerialRunner
+
+        with contextlib.closing(SerialRunner(config, interrupted)) as serial:
+            yield serial
+        return
+
+    from ray_a3c.runtime.cluster.placement import Cluster
+    from ray_a3c.runtime.cluster.session import ray_session
+    from ray_a3c.runtime.ray_runner import RayRunner
+
+    with (
+        ray_session(config.address),
+        contextlib.closing(RayRunner(config, Cluster(config.mode, interrupted))) as runner,
+    ):
+        yield runner
+
+
 class Trainer:
     """A run, one report at a time. Use it in a `with` block: leaving that saves and stops it.
 
     With `resume`, a run that `config.run_dir` already holds is continued. `callbacks` follow those of `config`.
     """
 
+    _open_runner: OpenRunner = staticmethod(open_runner)
+    _pause_at_reports = False
+
     def __init__(self, config: Config, *, resume: bool = False, callbacks: Iterable[Callback] = ()) -> None:
         if not isinstance(config, Config):
             raise ConfigError(f"expected a Config, such as Config(env='CartPole-v1'), not {config!r}.")
-        self._open(config, resume, open_runner, pause_at_reports=False, callbacks=callbacks)
+        run = resolve.before_start(config, resume)
+        self._callbacks = Callbacks([*run.callbacks, *callbacks])
+        self._free_in_thread: int | None = threading.get_ident()
+        self._interrupts = interrupts = Interrupts()
+        self._driver = Driver(lambda: interrupts.received is not None, self._pause_at_reports)
+        try:
+            interrupts.install()
+            self._driver.open(run, self._open_runner)
+        except BaseException:
+            self._driver.close()
+            raise
+        finally:
+            interrupts.uninstall()
+        if not self._driver.finished:
+            key = run_key(self.run_dir)
+            savers[key] = self._save_if_free
+            self._driver.resources.callback(savers.pop, key)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(self)
+            self._callbacks.start(self)
+            on_failure.pop_all()
+        self._end_callbacks()
 
     @property
     def config(self) -> Config:
@@ -127,37 +171,6 @@ class Trainer:
         finally:
             self._interrupts.uninstall()
 
-    def _open(
-        self,
-        config: Config,
-        resume: bool,
-        open_runner: OpenRunner,
-        pause_at_reports: bool,
-        callbacks: Iterable[Callback] = (),
-    ) -> None:
-        run = resolve.before_start(config, resume)
-        self._callbacks = Callbacks([*run.callbacks, *callbacks])
-        self._free_in_thread: int | None = threading.get_ident()
-        self._interrupts = interrupts = Interrupts()
-        self._driver = Driver(lambda: interrupts.received is not None, pause_at_reports)
-        try:
-            interrupts.install()
-            self._driver.open(run, open_runner)
-        except BaseException:
-            self._driver.close()
-            raise
-        finally:
-            interrupts.uninstall()
-        if not self._driver.finished:
-            key = run_key(self.run_dir)
-            savers[key] = self._save_if_free
-            self._driver.resources.callback(savers.pop, key)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.push(self)
-            self._callbacks.start(self)
-            on_failure.pop_all()
-        self._end_callbacks()
-
     def _require_running(self) -> None:
         if self.done:
             raise TrainingError("this run has stopped. To train on, resume it.")
@@ -209,6 +222,8 @@ class Trainer:
 
 @dataclass(frozen=True)
 class Result:
+    """What `train` and `resume` return. `summary` is the content of summary.json."""
+
     run_dir: Path
     summary: dict[str, Any]
 
@@ -231,24 +246,3 @@ def resume(run_dir: RunDir, callbacks: Iterable[Callback] = (), **changes: Any) 
 
 def resume_config(run_dir: RunDir, changes: dict[str, Any]) -> Config:
     return Config(**{"env": saved_settings(run_dir)["env"], **changes, "run_dir": run_dir})
-
-
-@contextlib.contextmanager
-def open_runner(config: Config, interrupted: Callable[[], bool]) -> Iterator[Runner]:
-    """Open the runner that `config` asks for. Ray and torch are imported only if it needs them."""
-    if config.workers == 0:
-        from ray_a3c.runtime.serial import SerialRunner
-
-        with contextlib.closing(SerialRunner(config, interrupted)) as serial:
-            yield serial
-        return
-
-    from ray_a3c.runtime.cluster.placement import Cluster
-    from ray_a3c.runtime.cluster.session import ray_session
-    from ray_a3c.runtime.ray_runner import RayRunner
-
-    with (
-        ray_session(config.address),
-        contextlib.closing(RayRunner(config, Cluster(config.mode, interrupted))) as runner,
-    ):
-        yield runner

@@ -11,8 +11,6 @@ from ray_a3c.runs.folder import SUMMARY
 from ray_a3c.runs.scores import RETURN_MEAN, Metric
 from ray_a3c.runs.settings import saved_settings
 
-BY_RETURN = Metric()
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -58,7 +56,6 @@ class RankedConfig:
 
     @property
     def score_std(self) -> float | None:
-        """The sample standard deviation over the seeds."""
         scores = [trial.score for trial in self.trials]
         return stdev(scores) if len(scores) > 1 and all(map(math.isfinite, scores)) else None
 
@@ -69,7 +66,7 @@ class RankedConfig:
         return solved, -math.inf if math.isnan(self.score_mean) else self.metric.sign * self.score_mean
 
 
-def rank(trials: list[Trial], metric: Metric = BY_RETURN, solved_first: bool = True) -> list[RankedConfig]:
+def rank(trials: list[Trial], metric: Metric, solved_first: bool) -> list[RankedConfig]:
     """Sort configs, best first. With `solved_first`, those that reach their stop lead, the sooner the better."""
     groups: dict[str, RankedConfig] = {}
     for trial in trials:

@@ -46,9 +46,7 @@ def run_search(search: Search, resume: bool, say: Callable[[str], None]) -> list
     folder = RunFolder(search.folder)
     try:
         with ray_session(address):
-            at_once = min(
-                trials_that_fit(config, Cluster(config.mode).capacity, resources_here()) for config in configs
-            )
+            at_once = min(trials_that_fit(each, Cluster(each.mode).capacity, resources_here()) for each in configs)
             say(f"{search.trials} trials, of which {at_once} fit at once. Folder: {search.folder}")
             write_output(record, description.encode())
             trials, failures = fit(search, at_once, say)

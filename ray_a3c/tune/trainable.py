@@ -182,7 +182,9 @@ class _TrialTrainer(Trainer):
     """A trainer that pauses at each report, so that a scheduler stops or copies the weights that it has judged."""
 
     def __init__(self, config: Config, runners: _ReusedRunner) -> None:
-        self._open(config, resume=True, open_runner=runners.open, pause_at_reports=True)
+        self._open_runner = runners.open
+        self._pause_at_reports = True
+        super().__init__(config, resume=True)
 
 
 def resources_here() -> dict[str, float]:

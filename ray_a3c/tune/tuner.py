@@ -41,11 +41,10 @@ def fit(search: Search, at_once: int, say: Callable[[str], None]) -> tuple[list[
     space = {**search.config, **{key: _domain(dimension) for key, dimension in search.space.items()}}
     if (column := _steering_metric(search).column) != RETURN_MEAN:
         space["metric"] = column
+    folder = str(search.folder / TRIALS)
     with environment(_TUNE_VARIABLES), Interrupts(on_first=_stop_tune).deferred():
-        if tune.Tuner.can_restore(str(search.folder / TRIALS)):
-            tuner = tune.Tuner.restore(
-                str(search.folder / TRIALS), A3CTrainable, resume_errored=True, param_space=space
-            )
+        if tune.Tuner.can_restore(folder):
+            tuner = tune.Tuner.restore(folder, A3CTrainable, resume_errored=True, param_space=space)
         else:
             tuner = _new_tuner(search, space, at_once, say)
         grid = tuner.fit()

@@ -18,7 +18,6 @@ class EnvCaller:
         self._made: set[int] = set()
 
     def catch_up(self, calls: tuple[EnvCall, ...]) -> None:
-        """Make the calls that are new."""
         for call in calls:
             if call.number not in self._made and call.awaiting_result:
                 self._answer(call.number, self._try(call))

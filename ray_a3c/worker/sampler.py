@@ -28,7 +28,6 @@ class BatchMaker:
         self._episode_sums = EpisodeSums(np.zeros(rows), np.zeros(rows))
 
     def lacks_statistics(self, known: Statistics, config: Config) -> bool:
-        """Whether a normaliser has seen no data yet."""
         leaves = self._network.leaves_to_measure(known)
         return (config.normalize_rewards and not known.returns) or not known.observations.keys() >= set(leaves)
 

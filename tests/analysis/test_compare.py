@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from ray_a3c import Config, ConfigError, compare
 from ray_a3c.analysis.intervals import interquartile_mean, margin
-from ray_a3c.analysis.plots import bootstrap_band, curves
+from ray_a3c.analysis.plots import aligned, bootstrap_band, curves
 from ray_a3c.cli import main
 from ray_a3c.config.files import config_text
 
@@ -72,7 +72,7 @@ def test_the_interval_finds_a_gain_of_two_standard_deviations():
 def test_the_band_is_the_interval_at_each_step():
     write_runs("runs", [4, 5, 6])
     (runs,) = curves("runs", "steps").values()
-    _, middle, low, high = bootstrap_band(runs)
+    middle, low, high = bootstrap_band(aligned(runs)[1])
     assert (low[0], middle[0], high[0]) == (0, 0, 0)
     assert (low[-1], high[-1]) == pytest.approx(compare("runs").groups[0].interval)
 

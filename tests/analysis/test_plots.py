@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from harness import small
 
 from ray_a3c import plot, train
-from ray_a3c.analysis.plots import band, curves
+from ray_a3c.analysis.plots import aligned, curves, range_band
 from ray_a3c.cli import main
 
 
@@ -26,5 +26,6 @@ def test_plot_groups_the_seeds_of_one_config():
 
 
 def test_the_band_spans_the_seeds_where_all_have_data():
-    grid, mean, low, high = band([np.array([[0, 10], [0, 10]]), np.array([[0, 20], [4, 44]])])
+    grid, values = aligned([np.array([[0, 10], [0, 10]]), np.array([[0, 20], [4, 44]])])
+    mean, low, high = range_band(values)
     assert (grid[-1], mean[-1], low[-1], high[-1]) == (10, 17, 10, 24)

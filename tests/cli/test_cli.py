@@ -19,6 +19,7 @@ from ray_a3c.cli import main
 from ray_a3c.cli.display import WarningHandler
 from ray_a3c.cli.results import print_ranking
 from ray_a3c.runs.files import strict_json
+from ray_a3c.runs.scores import Metric
 from ray_a3c.tune.ranking import Trial, rank
 
 QUICK = ["--workers", "0", "--total-steps", "1e3", "--run-dir", "run"]
@@ -187,7 +188,7 @@ def test_warnings_and_the_ranking_keep_the_users_text_whole_and_plain(capsys, mo
     monkeypatch.setenv("COLUMNS", "20")
     text = "[bold]:smile:[/x] " + "long " * 40 + "end"
     WarningHandler().handle(logging.makeLogRecord({"msg": text}))
-    print_ranking(rank([Trial({"env": text}, Path(), 1000, 2.0, False, 2.0)]))
+    print_ranking(rank([Trial({"env": text}, Path(), 1000, 2.0, False, 2.0)], Metric(), solved_first=True))
     out, err = capsys.readouterr()
     assert err == f"warning: {text}\n"
     assert out == f"rank  return  steps  seeds  {'env'.rjust(len(text))}\n   1    2.00  1,000      1  {text}\n"

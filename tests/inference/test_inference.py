@@ -88,11 +88,11 @@ def test_a_baseline_gets_the_mask_and_the_result_has_infos_and_the_checkpoints_s
 @pytest.mark.parametrize(("gaps", "margin"), [([1, 3], 12.706), ([0, 1, 2, 3, 4], 2.776 * math.sqrt(2.5 / 5))])
 def test_a_difference_has_students_paired_interval(gaps, margin):
     noise = [1000.0 * episode for episode in range(len(gaps))]
-    ours, theirs = (Evaluation.of(returns, lengths=[], capped=0) for returns in (np.add(noise, gaps).tolist(), noise))
+    ours, theirs = (Evaluation(returns, 0, 0, [], 0) for returns in (np.add(noise, gaps).tolist(), noise))
     found = ours.difference(theirs)
     assert (found.mean, found.low, found.high) == pytest.approx((2, 2 - margin, 2 + margin), abs=1e-3)
     with pytest.raises(ConfigError, match="same seed"):
-        ours.difference(Evaluation.of(noise, lengths=[], capped=0, seed=1))
+        ours.difference(Evaluation(noise, 0, 0, [], 0, seed=1))
 
 
 def test_the_path_of_one_checkpoint_file_opens_that_checkpoint():

@@ -88,7 +88,7 @@ def test_acting_in_numpy_follows_the_network(space, normalise):
     worker.weights.values.normal_(0, 0.1)
     variance = np.geomspace(1e-4, 4, raw[0].size).reshape(space.shape)  # so that some values are clipped
     network.set_statistics(Statistics({0: Moments(9, raw.mean(axis=0), variance)}))
-    expected, _ = network.unroll(network.prepare([torch.from_numpy(raw)]), None, None)
+    expected, _ = network.policy([torch.from_numpy(raw)], None, None)
     torch.testing.assert_close(NumpyMLP.through(network, len(raw), CPU)([raw]), expected, atol=1e-4, rtol=0)
 
 
@@ -210,6 +210,7 @@ def test_the_gradients_pass_remembers_what_acting_did(env):
     worker.network.distribution.parts[0].log_std.data.fill_(-50)  # so a choice is the policy's output itself
     rollout = [collected(worker).experience.rollout for _ in range(2)][-1]
     inputs = worker.network.prepare([torch.from_numpy(rollout.observations[0]).flatten(0, 1)])
-    outputs, _ = worker.network.unroll(inputs, rollout.first_state, torch.from_numpy(rollout.restarted))
+    encoded = worker.network.encode(inputs)
+    outputs, _ = worker.network.decode(inputs, *encoded, rollout.first_state, torch.from_numpy(rollout.restarted))
     assert rollout.first_state.any()
     torch.testing.assert_close(outputs, rollout.raw_actions[0].flatten(0, 1), atol=1e-7, rtol=1e-4)

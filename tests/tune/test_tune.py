@@ -13,6 +13,7 @@ from toy_envs import Fixed, notes
 
 from ray_a3c import ConfigError, evaluate
 from ray_a3c.cli import main
+from ray_a3c.runs.scores import Metric
 from ray_a3c.runs.settings import read_settings
 from ray_a3c.tune import A3CTrainable
 from ray_a3c.tune.ranking import Trial, rank
@@ -204,4 +205,4 @@ def test_configs_are_ranked_over_their_seeds_and_solving_sooner_is_better():
 
     trials = [trial(1, 0, 9, np.nan), trial(2, 0, 9, 400), trial(2, 1, 9, 0), trial(3, 0, 9, 210)]
     trials += [trial(4, 0, 8, 499, solved=True), trial(5, 0, 4, 475, solved=True)]
-    assert [ranked.settings["lr"] for ranked in rank(trials)] == [5, 4, 3, 2, 1]
+    assert [ranked.settings["lr"] for ranked in rank(trials, Metric(), solved_first=True)] == [5, 4, 3, 2, 1]

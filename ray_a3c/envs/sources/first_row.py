@@ -84,9 +84,8 @@ class FirstRow(gym.Env):
         if self._mask_method or not isinstance(infos, dict) or self._mask_finder.may_find(infos):
             from_method = masks_by_row(self._mask_method, self._count)
             for row in np.flatnonzero(rows).tolist():
-                self._masks[row] = self._mask_finder.find(
-                    info_of(infos, row, self._count), from_method[row], batch, row
-                )
+                info = info_of(infos, row, self._count)
+                self._masks[row] = self._mask_finder.find(info, from_method[row], batch, row)
 
     def _first(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:
         parts = [np.array(as_array(leaf.pick(observations))[0], leaf.space.dtype)[()] for leaf in self._reader.leaves]

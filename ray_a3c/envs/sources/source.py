@@ -82,12 +82,10 @@ class EnvSource:
             kwargs["render_mode"] = render_mode
         env: Any
         with building(context):
-            if self.is_atari:
-                env = (
-                    atari.make_emulators(self.kwargs, count)
-                    if vectorised
-                    else atari.make_game(self.kwargs, render_mode)
-                )
+            if self.is_atari and vectorised:
+                env = atari.make_emulators(self.kwargs, count)
+            elif self.is_atari:
+                env = atari.make_game(self.kwargs, render_mode)
             elif not isinstance(self.maker, EnvSpec):
                 given = {"num_envs": count, "seed": context.seed}
                 env = self.maker(**kwargs, **{name: given[name] for name in _batch_arguments(self.maker, kwargs)})
@@ -148,9 +146,8 @@ def _load(entry_point: Any) -> Any:
 
 def _check_kwargs(maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
     if problem := _signature_error(maker, kwargs):
-        raise ConfigError(
-            f"env_kwargs do not fit {getattr(getattr(maker, 'func', maker), '__name__', 'the env')}: {problem}."
-        )
+        name = getattr(getattr(maker, "func", maker), "__name__", "the env")
+        raise ConfigError(f"env_kwargs do not fit {name}: {problem}.")
 
 
 def _signature_error(maker: Any, kwargs: dict[str, Any], partial: bool = False) -> str | None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from ray_a3c.models.parts.memory import require_memory
+from ray_a3c.models.parts.encoders import require_memory
 
 
 class Core(nn.Module):

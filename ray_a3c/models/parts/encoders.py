@@ -4,19 +4,32 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import psutil
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
 from ray_a3c.envs.spaces import Leaf, assemble
 from ray_a3c.errors import ConfigError
-from ray_a3c.models.parts.memory import require_memory
 
+BYTES_PER_WEIGHT = 16
+"""A float32 each for the weight, its gradient and the optimiser's two moments."""
 # (channels, kernel, stride) of each convolution, and the width of the dense layer after them.
 PUBLISHED: dict[str, tuple[list[tuple[int, Any, Any]], int]] = {
     "paper": ([(16, 8, 4), (32, 4, 2)], 256),  # Mnih et al. 2016
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),  # Mnih et al. 2015
 }
+
+
+def require_memory(weights: int) -> None:
+    """Refuse a network that cannot fit, before the system ends the process that builds it."""
+    needed = weights * BYTES_PER_WEIGHT
+    total = psutil.virtual_memory().total
+    if needed > total:
+        raise ConfigError(
+            f"model: it is too large for memory. {weights:,} weights need {needed / 1e9:,.0f} GB to train, and this "
+            f"machine has {total / 1e9:,.0f} GB. Use a smaller width, or smaller observation and action spaces."
+        )
 
 
 def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> Any:

@@ -7,8 +7,7 @@ import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
-from ray_a3c.envs.spaces import Leaf, categories
-from ray_a3c.models.parts.images import image_layout
+from ray_a3c.envs.spaces import Leaf, categories, image_layout
 from ray_a3c.models.spec import Architecture
 from ray_a3c.models.statistics import Moments
 
@@ -111,6 +110,5 @@ def make_input(leaf: Leaf, normalise: bool, for_convolution: bool, treatment: st
         return SharedRows(leaf, normalise)
     if treatment == "none":
         return Scaled(leaf, normalise=False)
-    return (
-        Pixels(leaf, normalise, for_convolution) if for_convolution or image_layout(leaf) else Scaled(leaf, normalise)
-    )
+    is_image = for_convolution or image_layout(leaf)
+    return Pixels(leaf, normalise, for_convolution) if is_image else Scaled(leaf, normalise)

@@ -17,7 +17,7 @@ from ray_a3c.runtime.actors import lifecycle
 from ray_a3c.runtime.actors.heartbeat import Heartbeat, HeartbeatMonitor, HeartbeatSender
 from ray_a3c.runtime.cluster.placement import Cluster
 from ray_a3c.runtime.cluster.processes import DriverPaths, Process
-from ray_a3c.runtime.evaluation import Outcome, play_snapshot
+from ray_a3c.runtime.evaluation import Evaluator, Outcome, play_snapshot
 from ray_a3c.worker.work_timer import LEAST_PATIENCE
 
 
@@ -37,11 +37,11 @@ class EvaluatorActor(lifecycle.TorchActor):
             return play_snapshot(spec, snapshot, timer, lambda: False)
 
 
-class EvaluatorHandle:
+class EvaluatorHandle(Evaluator):
     """The driver's handle to the evaluator's actor. One that dies or hangs is replaced for the next snapshot."""
 
     def __init__(self, spec: RunSpec, cluster: Cluster, options: Callable[[], dict[str, Any]]) -> None:
-        self._spec = spec
+        super().__init__(spec, cluster.interrupted)
         self._cluster = cluster
         self._options = options
         self._tasks = itertools.count()

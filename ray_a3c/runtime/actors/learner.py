@@ -101,7 +101,6 @@ class LearnerHandle:
         return self.get(self.actor.call.remote(action))
 
     def get(self, call: "ray.ObjectRef[T]", timeout: float = CALL_SECONDS) -> T:
-        """The result of a call to `actor`."""
         if self.loss is not None:
             raise self.loss
         began = time.monotonic()

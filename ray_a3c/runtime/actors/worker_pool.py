@@ -86,7 +86,6 @@ class WorkerPool:
             handle.phase = Phase.IDLE
 
     def heartbeats_for(self, handle: WorkerHandle) -> HeartbeatSender:
-        """Make the heartbeat sender for the worker's next task."""
         interval = min(max(1.0, len(self.handles) / HEARTBEATS_PER_SECOND), self.config.env_timeout / 4)
         handle.task = next(self._tasks)
         return HeartbeatSender(self._monitor, handle.task, interval)

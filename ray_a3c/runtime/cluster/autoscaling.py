@@ -23,9 +23,7 @@ def autoscaler_limits(nodes_alive: int) -> dict[str, float]:
     for name, node_type in types.items():
         most = min(node_type.get("max_workers", _UNKNOWN), config.get("max_workers", _UNKNOWN))
         count = most + (name == config.get("head_node_type"))
-        limits.update(
-            {resource: count * node_type.get("resources", {}).get(resource, 0) for resource in ("CPU", "GPU")}
-        )
+        limits.update({key: count * node_type.get("resources", {}).get(key, 0) for key in ("CPU", "GPU")})
     return dict(limits)
 
 

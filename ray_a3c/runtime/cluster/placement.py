@@ -38,7 +38,6 @@ class Cluster:
 
     @property
     def placement_timeout(self) -> float:
-        """Seconds to wait for an actor to be placed."""
         return GROWING_TIMEOUT if self.capacity.can_grow else FIXED_TIMEOUT
 
     @property

@@ -1,0 +1,14 @@
+from .algorithm.objective import Objective as Objective
+from .analysis.comparison import compare as compare
+from .analysis.plots import plot as plot
+from .config import Config as Config
+from .envs.context import env_context as env_context
+from .errors import ConfigError as ConfigError
+from .errors import TrainingError as TrainingError
+from .inference.evaluation import evaluate as evaluate
+from .inference.loading import load_policy as load_policy
+from .inference.loading import make_env as make_env
+from .inference.onnx import export as export
+from .training.trainer import Trainer as Trainer
+from .training.trainer import resume as resume
+from .training.trainer import train as train

@@ -1,0 +1,1 @@
+from .trainable import A3CTrainable as A3CTrainable
