@@ -25,7 +25,7 @@ TOTAL_SECONDS = 470
 
 
 def cuda_tests(seconds: float) -> dict[str, Any]:
-    command = [sys.executable, "-m", "pytest", "-q", "-o", "addopts=", "tests/test_devices.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-o", "addopts=", "tests/learner/test_devices.py"]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     return {"passed": result.returncode == 0, "output": result.stdout[-3000:]}
 

@@ -25,6 +25,7 @@ import gymnasium as gym
 import psutil
 
 from ray_a3c import Config, resume, train
+from ray_a3c.runs.checkpoint_format import Checkpoint
 from ray_a3c.runs.checkpoints import Checkpoints, read_checkpoint
 from ray_a3c.runs.tables import EPISODES, PROGRESS, read_table
 
@@ -150,16 +151,17 @@ def check(run_dir: Path, mode: str) -> None:
         assert time.monotonic() < deadline, f"left behind: {left}"
         time.sleep(0.25)
     for path in Checkpoints(run_dir).folder.glob("*.safetensors"):
-        record = read_checkpoint(path).record
-        if books := record.get("books"):
-            counts = books["ledger"]["counts"]
+        if isinstance(checkpoint := read_checkpoint(path), Checkpoint):
+            learner = checkpoint.learner
+            counts = learner.ledger.counts()
+            version = learner.training.version
             assert counts["sent"] >= counts["received"] == counts["applied"] + counts["stale"], counts
             assert counts["duplicate"] == 0, counts
-            # The spent head is trained only where rewards are centred, which CartPole's are not.
-            (updates,) = {count for name, count in record["optimizer_steps"].items() if "spent_head" not in name}
+            # The elapsed head is trained only where rewards are centred, which CartPole's are not.
+            (updates,) = {count for name, count in learner.optimizer_steps.items() if "elapsed_head" not in name}
             # In hogwild, a worker can die between its receipt and its update.
-            assert updates <= books["version"] if mode == "hogwild" else updates == books["version"]
-            assert mode != "a3c" or books["version"] == counts["applied"]
+            assert updates <= version if mode == "hogwild" else updates == version
+            assert mode != "a3c" or version == counts["applied"]
 
 
 def learn_to_the_end(run_dir: Path) -> str:

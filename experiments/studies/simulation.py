@@ -14,7 +14,7 @@ CURVE_POINTS = 20
 
 
 def simulate(settings: dict[str, Any], constants: dict[str, Any]) -> dict[str, Any]:
-    """`constants` replaces values inside the package, by names such as `rl.recipe.TARGET_KL`."""
+    """`constants` replaces values inside the package, by names such as `algorithm.exploration.FADE_STEPS`."""
     for name, value in constants.items():
         module, _, constant = f"ray_a3c.{name}".rpartition(".")
         getattr(pkgutil.resolve_name(module), constant)  # a misspelt name must not pass for an ablation

@@ -28,8 +28,3 @@ def is_clipped(ratios: Tensor, clip_range: float) -> Tensor:
 def approx_kl(log_ratios: Tensor) -> Tensor:
     """An estimate of KL(pi_old || pi) that is never negative (Schulman 2020): r - 1 - log r."""
     return log_ratios.exp() - 1 - log_ratios
-
-
-def truncated_importance(log_probs: Tensor, behaviour_log_probs: Tensor, limit: float) -> Tensor:
-    """Truncated importance weights (Ionides 2008): min(limit, pi(a | s) / mu(a | s))."""
-    return (log_probs - behaviour_log_probs).exp().clamp(max=limit)

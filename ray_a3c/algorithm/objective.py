@@ -2,7 +2,6 @@
 
     once a rollout:        rewards -> experience
     in the first epoch:    advantages -> targets
-    in later epochs:       retarget
     in every epoch:        policy_loss -> loss
 
 No method changes any state. What one measures for the run's statistics is part of its result.
@@ -30,7 +29,6 @@ MIN_UNREWARDED_STD = 1.0
 
 With 0.1, FrozenLake8x8 fails on half of the seeds.
 """
-MAX_IMPORTANCE = 2.0
 
 
 class EpisodeSums(NamedTuple):
@@ -72,7 +70,7 @@ class Targets:
     advantages: Tensor
     returns: Tensor
     log_probs: Tensor
-    """Under the policy that the ratio is clipped around: at first, the behaviour policy."""
+    """Under the behaviour policy, around which the ratio is clipped."""
     weights: Tensor
     """1 / (valid samples) for a valid sample and 0 for the rest, so that `x @ weights` is a mean."""
     elapsed: Tensor | None = None
@@ -157,17 +155,6 @@ class Objective:
             measured=measured,
             explained_variance=explained_variance(returns[valid], value_errors[valid]),
         )
-
-    def retarget(self, targets: Targets, log_probs: Tensor, epoch: int, updates_since_rollout: int) -> Targets:
-        """Clip a stale rollout around its second epoch's policy, with importance weights (Hilton et al. 2021).
-
-        Clipped around the behaviour policy, it would undo what other workers have taught since. One update is the
-        rollout's own. With two epochs the clip stays, or no epoch would be clipped at all.
-        """
-        if epoch != 1 or updates_since_rollout <= 1 or self.config.epochs <= 2:
-            return targets
-        importance = losses.truncated_importance(log_probs.detach(), targets.log_probs, MAX_IMPORTANCE)
-        return replace(targets, advantages=importance * targets.advantages, log_probs=log_probs.detach())
 
     def policy_loss(self, log_probs: Tensor, targets: Targets) -> Tensor:
         """The mean of PPO's clipped loss. In the first epoch, its gradient is the plain policy gradient."""

@@ -84,7 +84,7 @@ class Worker:
         self._bfloat16 = uses_bfloat16(spec.config, self.network, device)
         self._sampler = self._make_sampler(spec, device)
         self._warnings_sent = 0
-        self._version = self._acting_version = -1
+        self._version = -1
         self._commands = Commands(version=-1)
         self._new_settings: dict[str, Any] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -135,7 +135,6 @@ class Worker:
             if self._new_settings:
                 self.objective = Objective(self.config.model_copy(update=self._new_settings))
                 self._new_settings = {}
-            self._acting_version = self._version
             batch = self._sampler.sample(self.objective, cut_short)
             self._seconds["env"] += batch.env_seconds
             self._seconds["act"] -= batch.env_seconds
@@ -172,14 +171,11 @@ class Worker:
         self._seconds[phase] += time.perf_counter() - started
 
     def _loss(self, batch: PolicyBatch, epoch: int) -> tuple[Tensor, dict[str, float]]:
-        objective = self.objective
         predictions = batch.predict(self._bfloat16)
-        log_probs = predictions.log_probs
         if epoch == 0:
-            batch.targets = objective.targets(batch.experience, log_probs, *batch.values_and_next(predictions))
-        else:
-            batch.targets = objective.retarget(batch.targets, log_probs, epoch, self._version - self._acting_version)
-        loss, metrics = objective.loss(predictions, batch.targets)
+            values = batch.values_and_next(predictions)
+            batch.targets = self.objective.targets(batch.experience, predictions.log_probs, *values)
+        loss, metrics = self.objective.loss(predictions, batch.targets)
         return loss, metrics | batch.metrics
 
     def _answer_call(self, number: int, error: Exception | None) -> None:

@@ -110,23 +110,17 @@ def test_a_reward_at_the_far_end_of_a_slippery_lake_is_found_and_kept():
     assert any(column(run.run_dir, "return_mean")[-1] > 0.2 for run in runs)
 
 
-@pytest.mark.parametrize(
-    ("settings", "updates", "moves"),
-    [({}, 2, True), ({}, 1, False), ({"epochs": 2}, 2, False)],
-)
-def test_the_clip_moves_only_if_other_workers_have_overtaken_the_rollout(settings, updates, moves):
-    spec, envs = parts(small(**{"epochs": 4} | settings))
+def test_a_stale_rollout_is_clipped_around_the_policy_that_acted():
+    spec, envs = parts(small(epochs=4))
     worker, reply = make_worker(spec, envs), Learner(spec).reply()
     worker.load(reply)
     batch = worker.collect()
-    worker.gradient(batch, 0)
+    other = reply.weights + np.random.default_rng(0).normal(0, 0.1, reply.weights.shape).astype(np.float32)
     kls = []
-    for epoch in range(1, spec.config.epochs):
-        weights = reply.weights + np.random.default_rng(epoch).normal(0, 0.1, reply.weights.shape).astype(np.float32)
-        worker.load(dataclasses.replace(reply, version=updates * epoch, weights=weights))
+    for epoch, weights in enumerate([reply.weights, other, other, reply.weights]):
+        worker.load(dataclasses.replace(reply, version=2 * epoch, weights=weights))
         kls.append(worker.gradient(batch, epoch).infos[0].metrics["approx_kl"])
-    assert (kls[0] == 0) == moves
-    assert all(kl > 0 for kl in kls[1:])
+    assert kls[0] == kls[3] == 0 < kls[1] == kls[2]
 
 
 def test_computing_a_gradient_changes_neither_the_batchs_statistics_nor_the_next_gradient():

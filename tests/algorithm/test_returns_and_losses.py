@@ -54,20 +54,6 @@ def test_a_ratio_that_has_moved_far_enough_gets_no_gradient(ratio, advantage, sl
     assert torch.autograd.grad(loss, log_probability)[0].item() == pytest.approx(slope)
 
 
-@pytest.mark.parametrize(
-    ("since_acting", "since_moving", "advantage", "slope"),
-    [(1.5, 1, 2, -3), (1.5, 1.1, 2, -3.3), (1.5, 1.3, 2, 0), (0.5, 1, -2, 1), (0.5, 0.7, -2, 0), (5, 1, 2, -4)],
-)
-def test_a_moved_clip_weights_by_the_policy_that_acted(since_acting, since_moving, advantage, slope):
-    """Around the policy that acted, the first and the fourth would have no gradient. No weight is above 2."""
-    log_probability, zero = torch.tensor([math.log(since_acting * since_moving)], requires_grad=True), torch.zeros(1)
-    targets = Targets(torch.tensor([float(advantage)]), zero, zero, torch.ones(1))
-    objective = Objective(small(clip_range=0.2, epochs=4))
-    moved = objective.retarget(targets, torch.tensor([math.log(since_acting)]), epoch=1, updates_since_rollout=2)
-    loss = objective.policy_loss(log_probability, moved)
-    assert torch.autograd.grad(loss, log_probability)[0].item() == pytest.approx(slope)
-
-
 def test_sums_so_far_go_on_from_the_last_rollout_skip_invalid_steps_and_restart():
     values, valid, restarted = np.array([[1.0, 0, 1, 1, 1], [1, 0, 1, 1, 1], [0, 0, 1, 0, 0]])[..., None]
     sums = sums_so_far(values, valid > 0, restarted > 0, 0.5, initial=np.array([4.0]))
