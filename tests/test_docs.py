@@ -17,7 +17,7 @@ from ray_a3c.cli import main
 from ray_a3c.runs.settings import read_settings
 from ray_a3c.tune.search_file import read_search
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -29,6 +29,18 @@ def test_python_examples_run(page, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").absolute()))
     exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
     assert list(Path("runs").glob("*/summary.json"))
+
+
+CHECKS = {
+    "train_and_play.py": lambda found: found["result"].summary["stop_reason"] == "stop_return" and found["steps"] > 100,
+    "own_env.py": lambda found: 0.4 < found["gain"].mean < 0.75,  # the best 3 of 6 earn 15/7, and any 3 earn 1.5
+    "compare_settings.py": lambda found: [len(group.scores) for group in found["comparison"].groups] == [3, 3],
+}
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda script: script.name)
+def test_example_scripts_run(script):
+    assert CHECKS[script.name](runpy.run_path(str(script), run_name="__main__"))
 
 
 @pytest.mark.parametrize(
@@ -48,9 +60,27 @@ def test_example_files_are_valid():
     assert read_search("search.yaml").trials == read_search(ROOT / "experiments/search.yaml").trials == 12
 
 
-def test_the_settings_page_is_current():
-    generator = runpy.run_path(str(ROOT / "experiments/settings_page.py"))
+@pytest.mark.parametrize("name", ["settings", "api"])
+def test_the_generated_page_is_current(name):
+    generator = runpy.run_path(str(ROOT / f"experiments/{name}_page.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"]()
+
+
+def test_the_api_page_has_every_name_that_the_manual_imports():
+    code = "".join(block for page in PAGES for block in blocks(page, "python"))
+    names = {name for line in re.findall(r"from ray_a3c\S* import (.*)", code) for name in line.split(", ")}
+    headings = re.findall(r"(?m)^### `(?:\S+\.)?(\w+)`", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+    assert "train" in names <= set(headings)
+
+
+def test_the_files_that_the_manual_names_exist():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    named = set(re.findall(r"(?<![\w/~])((?:\w+/)*\w+\.py)\b", text))
+    files = [
+        path.as_posix() for folder in ("ray_a3c", "experiments", "tests") for path in (ROOT / folder).rglob("*.py")
+    ]
+    assert "modes/a3c.py" in named
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
 
 
 def test_what_the_experiments_import_from_the_package_exists():
@@ -85,5 +115,5 @@ def test_links_and_named_tests_exist(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
-    tests = "".join(path.read_text(encoding="utf-8") for path in TESTS.glob("test_*.py"))
+    tests = "".join(path.read_text(encoding="utf-8") for path in TESTS.rglob("test_*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []

@@ -43,7 +43,7 @@ TASKS = {
     "minatar": Task("tasks:minatar", 2_000_000, 0.4, 25, settings=BREAKOUT),
     "sticky-pong": Task("ALE/Pong-v5", 1_500_000, -20.7, 15),
     "breakout": Task("BreakoutNoFrameskip-v4", 2_000_000, 1.7, 150),
-    # Short runs, for comparing recipes.
+    # Short runs, for comparing changes.
     "quick-lander": Task("LunarLander-v3", 200_000, -180, 200),
     "quick-lake": Task("FrozenLake8x8-v1", 250_000, 0, 0.8),
     "quick-minatar": Task("tasks:minatar", 300_000, 0.4, 10, settings=BREAKOUT),

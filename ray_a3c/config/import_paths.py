@@ -29,7 +29,7 @@ def load_callable(target: str | Callable[..., Any], setting: str) -> Callable[..
         return target
     if target.startswith(NO_PATH):
         name = target.removeprefix(NO_PATH).strip()
-        raise ConfigError(f"the run's {setting}, '{name}', has no import path. Pass {setting}=... from Python.")
+        raise ConfigError(f"the run's {setting}, '{name}', has no import path. Pass it again in Python: {setting}=...")
     module_name, _, name = target.rpartition(":" if ":" in target else ".")
     if not module_name:
         raise ConfigError(f"{setting}: '{target}' is not an import path. Write it as module:name.")

@@ -54,7 +54,11 @@ def group_agents(spaces: Mapping[str, object], policies: Mapping[str, Sequence[s
         if not patterns:
             raise ConfigError(f"policies: '{policy}' has no agent. The env has {listed(spaces)}.")
         for pattern in patterns:
-            for agent in _matches(pattern, policy, spaces):
+            matches = [pattern] if pattern in spaces else [agent for agent in spaces if fnmatchcase(agent, pattern)]
+            if not matches:
+                problem = f"the pattern '{pattern}' of '{policy}' matches no agent"
+                raise ConfigError(f"policies: {problem}. The env has {listed(spaces)}.")
+            for agent in matches:
                 if owners.setdefault(agent, policy) != policy:
                     raise ConfigError(f"policies: agent '{agent}' is in both '{owners[agent]}' and '{policy}'.")
     if policies and (left_out := [agent for agent in spaces if agent not in owners]):
@@ -82,10 +86,3 @@ def game_result(returns: Mapping[str, float], side: Collection[str]) -> float:
 
 def listed(agents: Collection[str]) -> str:
     return ", ".join(map(repr, list(agents)[:12])) + f" and {len(agents) - 12} more" * (len(agents) > 12)
-
-
-def _matches(pattern: str, policy: str, agents: Collection[str]) -> list[str]:
-    found = [pattern] if pattern in agents else [agent for agent in agents if fnmatchcase(agent, pattern)]
-    if not found:
-        raise ConfigError(f"policies: '{pattern}' of '{policy}' matches no agent. The env has {listed(agents)}.")
-    return found

@@ -10,6 +10,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class EnvContext:
+    """What `env_context` returns."""
+
     run_dir: Path | None = None
     role: Literal["train", "evaluate", "standalone"] = "standalone"
     index: int = 0

@@ -189,12 +189,8 @@ class Envs(ABC):
             context = replace(self._context(row), seed=seed)
             self.spec.timer.begin("constructor", context.index)
             self._envs[row] = self.source.build(context, self.spec.count, self.warn)
-            try:
-                for name, args in self._calls.items():
-                    self._call(row, name, args)
-            except Exception:
-                self._discard(row)
-                raise
+            for name, args in self._calls.items():
+                self._call(row, name, args)
         return self._envs[row]
 
     def _call(self, row: int, name: str, args: tuple[Any, ...]) -> None:
@@ -229,8 +225,9 @@ class Envs(ABC):
         return episode
 
     def _note_failure(self, row: int, error: Exception) -> None:
-        """Drop the broken episode, and end the run if this env keeps failing."""
+        """Close the env and drop its episode. End the run if this env keeps failing."""
         self.spec.timer.end()
+        self._discard(row)
         if isinstance(error, ConfigError):
             raise error
         if self._lengths[row] >= self.spec.steps_to_recover:

@@ -57,7 +57,6 @@ class LoopEnvs(Envs):
             step.restarted[row] = True
             ended.pop(row, None)
             self._note_failure(row, failure)
-            self._discard(row)
             self._retry(row, partial(self._begin_episode, row, seeded=True))
         self._returns += step.rewards
         self._lengths += step.valid
@@ -83,17 +82,13 @@ class LoopEnvs(Envs):
     def _begin_episode(self, row: int, seeded: bool) -> None:
         seed = int(self.spec.seeds.integers(2**31)) if seeded or row not in self._envs else None
         env = self._env(row)
-        try:
-            self.spec.timer.begin("reset", self.spec.first.index + row)
-            observation, info = reset_env(env, seed)
-            for array, value in zip(self.observations, self._reader.read_one(observation), strict=True):
-                array[row] = value[0]
-            self._inspect(row, observation)
-            self._read_mask(row, info)
-            self._lives[row] = 0
-        except Exception:
-            self._discard(row)
-            raise
+        self.spec.timer.begin("reset", self.spec.first.index + row)
+        observation, info = reset_env(env, seed)
+        for array, value in zip(self.observations, self._reader.read_one(observation), strict=True):
+            array[row] = value[0]
+        self._inspect(row, observation)
+        self._read_mask(row, info)
+        self._lives[row] = 0
 
     def _read_mask(self, row: int, info: dict[str, Any]) -> None:
         method = self._mask_methods[row]

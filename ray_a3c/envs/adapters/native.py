@@ -30,7 +30,6 @@ class NativeEnvs(Envs):
             return self._step_vector(actions)
         except Exception as error:
             self._note_failure(0, error)
-        self._discard(0)
         self._reset()
         step = Step(np.zeros(self.spec.count), *np.zeros((4, self.spec.count), bool))
         step.restarted[:] = True
@@ -39,16 +38,12 @@ class NativeEnvs(Envs):
     def _begin_episodes(self) -> None:
         self._returns[:] = self._lengths[:] = self._lives[:] = 0
         self._resetting = np.zeros(self.spec.count, bool)
-        try:
-            vector = self._env(0)
-            self.spec.timer.begin("reset", self.spec.first.index)
-            observations, info = vector.reset(seed=self._seed())
-            self._observe(observations, np.zeros(self.spec.count))
-            self._inspect(0, observations)
-            self._read_masks(info)
-        except Exception:
-            self._discard(0)
-            raise
+        vector = self._env(0)
+        self.spec.timer.begin("reset", self.spec.first.index)
+        observations, info = vector.reset(seed=self._seed())
+        self._observe(observations, np.zeros(self.spec.count))
+        self._inspect(0, observations)
+        self._read_masks(info)
 
     def _step_vector(self, actions: list[np.ndarray]) -> Step:
         vector = self._envs[0]

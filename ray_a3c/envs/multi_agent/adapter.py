@@ -81,11 +81,10 @@ class MultiAgentEnvs(Envs):
         count = self.spec.count
         envs = [self._retry(index, partial(self._env, index)) for index in range(count)]
         require_distinct(envs)
-        game = Game.of(envs[0], self.warn)
-        self.spaces = game.spaces(self.source.policies)
+        self.spaces = Game.of(envs[0], self.warn).spaces(self.source.policies)
         self._state = None
         if self.source.central_critic:
-            self._state = self._retry(0, partial(self._try_state, game))
+            self._state = self._retry(0, self._try_state)
             self.spaces = replace(self.spaces, state=self._state.space)
         assert self.spaces.agents is not None
         self.agents = self.spaces.agents
@@ -105,7 +104,8 @@ class MultiAgentEnvs(Envs):
         self._games: dict[int, Game] = {}
         self._matches: dict[int, Match] = {}
 
-    def _try_state(self, game: Game) -> CentralState:
+    def _try_state(self) -> CentralState:
+        game = Game.of(self._env(0), self.warn)
         self.spec.timer.begin("reset", self.spec.first.index)
         return CentralState(game, self.spaces.observation)
 
@@ -126,7 +126,7 @@ class MultiAgentEnvs(Envs):
                 moves[agent] = assemble(self.policies[policy].reader.spaces.action, parts)
             try:
                 self.spec.timer.begin("step", self.spec.first.index + index)
-                self._deal(index, self._games[index].step(moves), step)
+                self._dispatch_turns(index, self._games[index].step(moves), step)
             except Exception as error:
                 self._drop_episode(index, error, step)
                 continue
@@ -138,7 +138,7 @@ class MultiAgentEnvs(Envs):
         self.spec.timer.end()
         return step
 
-    def _deal(self, index: int, turns: Iterator[Turn], step: Step | None) -> None:
+    def _dispatch_turns(self, index: int, turns: Iterator[Turn], step: Step | None) -> None:
         match = self._matches[index]
         for turn in turns:
             agent = turn.agent
@@ -150,9 +150,9 @@ class MultiAgentEnvs(Envs):
                 player = match.opponents.get(agent)
                 match.actions[agent] = player and self.policies[policy].reader.answer(turn, player)
             if agent not in match.opponents:
-                self._show(self.policies[policy], first + index, self._games[index], turn, step)
+                self._observe_turn(self.policies[policy], first + index, self._games[index], turn, step)
 
-    def _show(self, rows: PolicyRows, own_row: int, game: Game, turn: Turn, step: Step | None) -> None:
+    def _observe_turn(self, rows: PolicyRows, own_row: int, game: Game, turn: Turn, step: Step | None) -> None:
         row = rows.span.start + own_row
         if not turn.terminated:
             observation, mask = rows.reader.read(turn)
@@ -173,7 +173,6 @@ class MultiAgentEnvs(Envs):
         step.restarted[rows] = True
         step.finals = {row: final for row, final in step.finals.items() if step.valid[row]}
         self._note_failure(index, error)
-        self._discard(index)
         self._begin_episode(index, seeded=True)
 
     def _begin_episode(self, index: int, seeded: bool) -> None:
@@ -183,12 +182,8 @@ class MultiAgentEnvs(Envs):
             seed = int(self.spec.seeds.integers(2**31)) if seeded or is_new else None
             self._matches[index] = Match(match.opponents, match.past_opponent)
             self.acting[index :: self.spec.count] = False
-            try:
-                self.spec.timer.begin("reset", self.spec.first.index + index)
-                self._deal(index, self._games[index].reset(seed), None)
-            except Exception:
-                self._discard(index)
-                raise
+            self.spec.timer.begin("reset", self.spec.first.index + index)
+            self._dispatch_turns(index, self._games[index].reset(seed), None)
 
         self.spec.timer.end()
         match = self.new_match()  # it may ask the learner, whose loss is no fault of the env

@@ -70,9 +70,7 @@ def with_workers(config: Config, capacity: Capacity) -> Config:
             f"{needed * config.cpus_per_worker:g} CPUs, and it has {capacity.total('CPU'):g}. Use --mode a3c."
         )
     if config.device == "cuda" and workers * config.gpus_per_worker >= capacity.most("GPU") and workers:
-        raise ConfigError(
-            "the workers would leave no GPU for the learner. Use a smaller --gpus-per-worker, or --device auto."
-        )
+        raise ConfigError("the workers leave no GPU for the learner. Lower --gpus-per-worker, or use --device auto.")
     for name, each in demands.items() if needed else ():
         ways = [f"--workers {fit}" for fit in [capacity.fit(name, each)] if fit]
         ways += [f"a smaller --{name.lower()}s-per-worker"]
