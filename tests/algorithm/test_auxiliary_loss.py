@@ -8,6 +8,8 @@ from toy_envs import FIXED_IDS
 
 from ray_a3c import ConfigError, train
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("ending", ["terminated", "truncated"])
 @pytest.mark.parametrize("env", FIXED_IDS[:2])

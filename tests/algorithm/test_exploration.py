@@ -13,6 +13,8 @@ from toy_envs import Anything
 from ray_a3c.learner.learner import Learner
 from ray_a3c.models.statistics import Moments, Statistics
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("settings", "steps", "correlation"),

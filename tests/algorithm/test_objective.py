@@ -17,6 +17,8 @@ from ray_a3c import Config, Objective, load_policy, train
 from ray_a3c.learner.learner import Learner
 from ray_a3c.models.statistics import Moments, Statistics
 
+pytestmark = pytest.mark.quick
+
 
 @functools.cache
 def hits(**kwargs):

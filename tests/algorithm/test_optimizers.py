@@ -6,6 +6,8 @@ from harness import small
 from ray_a3c.algorithm.optimizers import Optimizer, learning_rate, orthogonalize
 from ray_a3c.models.flat import ParameterSlice
 
+pytestmark = pytest.mark.quick
+
 SLICES = [
     ParameterSlice("matrix", slice(0, 48), (8, 6), True),
     ParameterSlice("its twin", slice(48, 96), (8, 6), True),

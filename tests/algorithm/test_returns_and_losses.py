@@ -12,6 +12,8 @@ from ray_a3c import Objective
 from ray_a3c.algorithm.objective import Targets
 from ray_a3c.algorithm.returns import generalized_advantages, sums_so_far
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("env", FIXED_IDS)
 @pytest.mark.parametrize(("ending", "target"), [("truncated", 1 + 0.99 * 10), ("terminated", 1), ("both", 1)])

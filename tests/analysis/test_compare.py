@@ -13,6 +13,8 @@ from ray_a3c.analysis.plots import aligned, bootstrap_band, curves
 from ray_a3c.cli import main
 from ray_a3c.config.files import config_text
 
+pytestmark = pytest.mark.quick
+
 
 def write_runs(folder, scores, steps=200, **settings):
     """Folders of runs that end on these returns. Their cost is 100 minus that, and blank in the last report."""

@@ -10,6 +10,8 @@ from ray_a3c import Config, train
 from ray_a3c.analysis.diagnostics import Diagnostics
 from ray_a3c.learner.status import LearnerStatus
 
+pytestmark = pytest.mark.quick
+
 
 class Lottery(Anything):
     """Nothing that is seen or done has any effect on the reward."""

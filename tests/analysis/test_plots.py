@@ -3,12 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from harness import small
 
 from ray_a3c import plot, train
 from ray_a3c.analysis.plots import aligned, curves, range_band
 from ray_a3c.cli import main
+
+pytestmark = pytest.mark.quick
 
 
 def test_plot_groups_the_seeds_of_one_config():

@@ -12,6 +12,8 @@ from ray_a3c import Config, ConfigError, make_env, train
 from ray_a3c.config.files import config_text
 from ray_a3c.runs.settings import read_settings
 
+pytestmark = pytest.mark.quick
+
 CLEAN = "env: CartPole-v1\nmode: a2c\nlr: 0.0001\ntotal_steps: 10000000\nclip_rewards: true\nenv_kwargs:\n  a: 0.001\n"
 MEANT = Config(env="CartPole-v1", mode="a2c", lr=1e-4, total_steps=10**7, clip_rewards=True, env_kwargs={"a": 1e-3})
 

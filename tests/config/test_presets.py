@@ -9,6 +9,8 @@ from toy_envs import Anything
 
 from ray_a3c import Config
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_gae_lambda_that_is_given_holds_for_the_critic_too():
     assert parts(small("Pendulum-v1"))[0].config.critic_lambda is not None

@@ -8,6 +8,8 @@ from ray_a3c import ConfigError, evaluate, make_env, train
 from ray_a3c.envs.sources import atari
 from ray_a3c.worker import sampler
 
+pytestmark = pytest.mark.quick
+
 FRAMES = """
 import sys
 from ray_a3c import Config, make_env, train

@@ -19,6 +19,8 @@ from ray_a3c import ConfigError, TrainingError, evaluate, train
 from ray_a3c.envs.checks import info_numbers
 from ray_a3c.envs.isolation import global_generators
 
+pytestmark = pytest.mark.quick
+
 FORMS = list(in_every_form(None))
 FIRST_ACTION = [np.zeros(3, np.int64)]
 

@@ -10,6 +10,8 @@ from unruly_envs import Scripted, Walk, open_batch, quick
 
 from ray_a3c import ConfigError, evaluate, make_env, train
 
+pytestmark = pytest.mark.quick
+
 
 class Picky(Walk):
     def look(self):

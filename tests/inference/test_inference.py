@@ -21,6 +21,8 @@ from ray_a3c import ConfigError, evaluate, export, load_policy, train
 from ray_a3c.cli import main
 from ray_a3c.inference.results import Evaluation
 
+pytestmark = pytest.mark.quick
+
 
 class Shaped(Scripted):
     def __init__(self, pay=1.0, bonus=0.0, top=255, actions=None):

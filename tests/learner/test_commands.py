@@ -1,7 +1,11 @@
 """A call to the envs is sent once, and settled by the learner."""
 
+import pytest
+
 from ray_a3c.learner.commands import CommandLog
 from ray_a3c.messages import WorkerId
+
+pytestmark = pytest.mark.quick
 
 FIRST, SECOND = WorkerId(0, 0), WorkerId(1, 0)
 

@@ -14,6 +14,8 @@ from ray_a3c.models.devices import pick_device
 from ray_a3c.modes.a3c import A3C
 from ray_a3c.runtime.cluster.capacity import Capacity, learner_resources, with_workers
 
+pytestmark = pytest.mark.quick
+
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 OPTIMIZERS = ["adam", "rmsprop", "muon", "sgd"]
 CUDA = torch.device("cuda")

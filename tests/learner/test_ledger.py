@@ -14,6 +14,8 @@ from ray_a3c.messages import Gradient, GradientInfo, RolloutStats, WorkerId
 from ray_a3c.models.statistics import Moments, Statistics
 from ray_a3c.modes.a3c import A3C
 
+pytestmark = pytest.mark.quick
+
 
 def sgd_learner(**changes):
     spec, _ = parts(small(**PLAIN_SGD, lr=1, **changes))

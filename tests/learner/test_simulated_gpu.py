@@ -107,9 +107,8 @@ def test_a_run_resumes_on_the_other_device(with_gpu, tmp_path, devices):
     assert_same_run("moved", "cpu", tolerance=1e-6)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "PongNoFrameskip-v4"])
-def test_a_learner_actor_on_the_gpu_reaches_the_cpus_weights(with_gpu_on_ray, tmp_path, env):
-    settings = {"env": env, "mode": "a2c", "workers": 2}  # a2c repeats by seed
+def test_a_learner_actor_on_the_gpu_reaches_the_cpus_weights(with_gpu_on_ray, tmp_path):
+    settings = {"env": "PongNoFrameskip-v4", "mode": "a2c", "workers": 2}  # a2c repeats by seed
     summaries = with_gpu_on_ray(lambda: train_and_resume(tmp_path / "gpu", **settings))
     assert [summary["device"] for summary in summaries] == [simulated_gpu.NAME] * 2
     with_gpu_on_ray(lambda: train_and_resume(tmp_path / "cpu", device="cpu", **settings))

@@ -1,11 +1,14 @@
 """The saved policy is the one that reached `stop_return`."""
 
+import pytest
 from harness import column, parts, small
 
 from ray_a3c import Config, evaluate, resume, train
 from ray_a3c.envs.contract import Episode
 from ray_a3c.learner.learner import Learner
 from ray_a3c.messages import RolloutStats, WorkerId
+
+pytestmark = pytest.mark.quick
 
 
 def test_stop_return_holds_the_weights_until_they_have_proven_it_and_lets_go_if_they_fail():

@@ -10,6 +10,8 @@ from ray_a3c.learner.learner import Learner
 from ray_a3c.messages import WorkerId
 from ray_a3c.modes import MODES
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("gradients", [1, 4])
 def test_the_learning_rate_falls_while_the_kl_is_above_its_target_and_never_rises_above_lr(gradients):

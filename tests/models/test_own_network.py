@@ -16,6 +16,8 @@ from ray_a3c.models.network import Network
 from ray_a3c.models.spec import NetworkSpec
 from ray_a3c.models.statistics import Statistics
 
+pytestmark = pytest.mark.quick
+
 STACK = Box(0, 255, (4, 20, 24, 3), np.uint8)
 
 

@@ -22,6 +22,8 @@ from ray_a3c.models.parts.cores import Core
 from ray_a3c.models.parts.distributions import ActionDistribution
 from ray_a3c.models.statistics import Moments, Statistics
 
+pytestmark = pytest.mark.quick
+
 VECTOR = Box(-5, 5, (3,))
 ANYTHING_IDS = register_with_every_adapter("Anything", Anything)
 OBSERVATIONS = [

@@ -1,8 +1,11 @@
 """The running statistics."""
 
 import numpy as np
+import pytest
 
 from ray_a3c.models.statistics import Moments, Statistics, winsorized
+
+pytestmark = pytest.mark.quick
 
 
 def test_outliers_are_clipped_but_a_rare_flag_and_a_change_of_scale_are_not():

@@ -11,6 +11,8 @@ from ray_a3c.modes import MODES
 from ray_a3c.modes.a2c import A2C
 from ray_a3c.modes.a3c import A3C
 
+pytestmark = pytest.mark.quick
+
 
 def test_modes_import_neither_ray_nor_torch():
     script = "import sys, ray_a3c.modes; print({'ray', 'torch'} & set(sys.modules))"

@@ -37,6 +37,7 @@ def assert_behaves_as(fixture, run_dir):
         assert found[key] == pytest.approx(expected, rel=1e-4, abs=1e-5), key
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("fixture", FIXTURES, ids=name_of)
 def test_a_stored_policy_acts_as_it_did_and_reading_it_changes_no_file(fixture):
     before = contents(shutil.copytree(fixture, "run"))

@@ -27,6 +27,8 @@ from ray_a3c.runs.events import Events
 from ray_a3c.runs.settings import read_settings
 from ray_a3c.runs.tables import Table, read_table
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("deleted", ["checkpoints/step-*", "checkpoints/*"])
 def test_a_run_whose_checkpoints_were_deleted_is_refused_and_left_alone(deleted):

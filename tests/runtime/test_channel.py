@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, Command, wait_for
+from harness import ROOT, TESTS, Command, wait_for
 
 from ray_a3c.runtime.transport.channel import LARGE_BYTES, accept, channel_to
 
@@ -36,7 +36,8 @@ class Echo:
 
 @pytest.fixture
 def echo(shared_ray):
-    return shared_ray.remote(Echo).options(runtime_env={"env_vars": {"PYTHONPATH": os.path.dirname(__file__)}}).remote
+    paths = f"{TESTS}{os.pathsep}{Path(__file__).parent}"
+    return shared_ray.remote(Echo).options(runtime_env={"env_vars": {"PYTHONPATH": paths}}).remote
 
 
 @pytest.mark.parametrize("size", [1000, LARGE_BYTES])

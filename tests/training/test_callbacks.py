@@ -9,6 +9,8 @@ from harness import small
 from ray_a3c import ConfigError, TrainingError, resume, train
 from ray_a3c.cli import main
 
+pytestmark = pytest.mark.quick
+
 heard = []
 
 

@@ -8,6 +8,8 @@ from ray_a3c.envs.adapters.loop import LoopEnvs
 from ray_a3c.envs.adapters.native import AtariEnvs, NativeEnvs
 from ray_a3c.learner.learner import Learner
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("env", FIXED_IDS)
 def test_every_episode_of_three_steps_has_length_and_return_three(env):

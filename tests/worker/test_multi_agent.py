@@ -17,6 +17,8 @@ from ray_a3c import Config, ConfigError, Trainer, TrainingError, evaluate, load_
 from ray_a3c.messages import Reply
 from ray_a3c.models.statistics import Statistics
 
+pytestmark = pytest.mark.quick
+
 QUICK = {"workers": 0, "run_dir": "run", "total_envs": 16, "batch_size": 64, "lr": 0.005, "entropy_coef": 0.001}
 
 
