@@ -1,13 +1,17 @@
 """What this machine offers, found without loading Ray."""
 
 import contextlib
+import ctypes
 import gc
 import os
+import platform
 import sys
 from pathlib import Path
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 ONE_THREAD = dict.fromkeys(_THREAD_VARIABLES, "1")
+_MALLOC_OPTIONS = {-1: 64 * 2**20, -3: 32 * 2**20}
+"""M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, or glibc would release each gradient's memory and fault it in again."""
 
 
 def usable_cpus() -> int:
@@ -27,8 +31,10 @@ def ray_is_running() -> bool:
 
 
 def load_torch() -> None:
-    """Import torch with one compute thread, whatever the shell says: actors are the parallelism."""
+    """Prepare an actor's process, and import torch with one compute thread: actors are the parallelism."""
     os.environ.update(ONE_THREAD)
+    for option in _MALLOC_OPTIONS.items() if platform.libc_ver()[0] == "glibc" else ():
+        ctypes.CDLL(None).mallopt(*option)
     gc.disable()  # the import makes many objects and no garbage, so collecting would only slow it
     try:
         import torch
