@@ -33,6 +33,7 @@ def test_four_workers_all_ones_gradients_are_each_applied_once(shared_ray):
     ray.get([send.remote(pushes) for pushes in batches])
     moved = learner.reply().weights - ray.get(actor.join.remote(workers[0], Versions())).weights
     ledger = ray.get(actor.checkpoint.remote(False)).state.ledger
+    ray.kill(actor)  # or later tests on this Ray would find two learners
     np.testing.assert_allclose(moved, 4.0, atol=1e-4)
     assert ledger["sent"] == ledger["received"] == ledger["applied"] == 400
 

@@ -73,12 +73,11 @@ class NotedTrainer(Trainer):
 
 def test_a_curriculum_solves_it_through_a_killed_worker_a_killed_learner_and_a_resume(shared_ray, tmp_path):
     victims = {2: "WorkerActor", 4: "LearnerActor"}
-    of_other_tests = {pid for victim in victims.values() for pid in actor_pids(victim)}
 
     def strike_until_length_8():
         if victim := victims.pop(trainer.state["length"], None):
             trainer.checkpoint()
-            os.kill(*set(actor_pids(victim)) - of_other_tests, signal.SIGKILL)
+            os.kill(*actor_pids(victim), signal.SIGKILL)
         return trainer.state["length"] < 8
 
     settings = {"workers": 1, "batch_size": 256, "total_envs": 16, "report_steps": 500, "total_steps": 200_000}

@@ -123,7 +123,7 @@ class LearnerHandle:
     def _spawn(self) -> None:
         self.actor = lifecycle.spawn(LearnerActor, self._options)
         self._attached = self.actor.attach.remote(self._paths)
-        self._loaded = self.actor.load.remote()
+        self._loaded = self.actor.load.remote(self._attached)
 
     def _wait_for_placement(self) -> None:
         for _ in lifecycle.waiting_for_placement("the learner", self._cluster):
