@@ -134,7 +134,7 @@ def projection_rows(name: str, env: str) -> list[list[object]]:
 
     def new_learner() -> Any:
         actor = spawn(LearnerActor, {"max_concurrency": ANY_CONCURRENCY})
-        ray.get([actor.load.remote(), actor.start.remote(replace(spec, config=config.replace(derived={})), None)])
+        ray.get([actor.load.remote(None), actor.start.remote(replace(spec, config=config.replace(derived={})), None)])
         return actor
 
     def push(actor: Any, sequence: int, workers: int) -> None:

@@ -83,7 +83,7 @@ class EvaluatorHandle(Evaluator):
         self._monitor = lifecycle.spawn(HeartbeatMonitor, {"max_restarts": -1, **self._cluster.monitor_options()})
         self._actor = actor = lifecycle.spawn(EvaluatorActor, self._options())
         self._attached = actor.attach.remote(DriverPaths.here())
-        self._loaded = actor.load.remote()
+        self._loaded = actor.load.remote(self._attached)
         return actor
 
     def _hang(self) -> str | None:

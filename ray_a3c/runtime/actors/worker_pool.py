@@ -182,7 +182,7 @@ class WorkerPool:
         else:
             if handle.phase is Phase.PLACING:
                 handle.process = handle.result
-                handle.call = handle.actor.load.remote()
+                handle.call = handle.actor.load.remote(handle.process)
                 handle.phase = Phase.LOADING
                 handle.placed_at = time.monotonic()
             elif handle.phase is Phase.LOADING:
