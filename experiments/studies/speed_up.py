@@ -20,7 +20,7 @@ parser.add_argument("results", type=Path)
 parser.add_argument(
     "--real", nargs=2, type=float, metavar=("WORKERS", "SPEED_UP"), help="From scaling.py time_to_score."
 )
-parser.add_argument("--output", type=Path, default=Path("docs/speed-up.png"))
+parser.add_argument("--output", type=Path, default=Path("speed-up.png"))
 arguments = parser.parse_args()
 
 rows = [row for row in read_results(arguments.results).values() if TASKS[row["task"]].stops and not row["changes"]]

@@ -30,7 +30,7 @@ class TorchActor:
         return mark_this_process()
 
     @ray.method
-    def load(self, attached: Process | None) -> None:
+    def load(self, attached: Any) -> None:
         """Import torch. An async actor may reorder its calls, unless this one takes the result of `attach`."""
         load_torch()
 
