@@ -60,14 +60,14 @@ class WorkerId(NamedTuple):
 
 @dataclass(frozen=True)
 class RolloutStats:
-    """What happened in a worker's envs. It counts once, whatever becomes of the gradient that carries it."""
+    """What happened in a worker's envs since its last push. It counts once, whatever becomes of the gradient."""
 
     worker: WorkerId
     steps: int = 0
     episodes: list[tuple[int, Episode]] = field(default_factory=list)
-    """Each episode, with the number of the rollout's steps that had been taken when it ended."""
-    statistics: tuple[Statistics, ...] = ()
-    """For each policy, those of this rollout alone."""
+    """Each episode, with the number of these `steps` that had been taken when it ended."""
+    statistics: tuple[Statistics | None, ...] = ()
+    """For each policy, those that the run does not have yet."""
     faults: list[str] = field(default_factory=list)
     masked: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
@@ -89,9 +89,11 @@ class GradientInfo:
     """The version of the weights at which it was computed."""
     samples: int
     rollout: RolloutStats
-    """Only the first epoch's has steps and episodes."""
     metrics: dict[str, float] = field(default_factory=dict)
-    last_epoch: bool = True
+    rollouts: int = 1
+    """Its size: it has as many samples as so many of the worker's rollouts."""
+    noise: float | None = None
+    """The squared norm of its noise, if that was measured."""
 
 
 @dataclass(frozen=True)
@@ -112,11 +114,6 @@ class Gradient:
     @property
     def samples(self) -> int:
         return sum(info.samples for info in self.infos)
-
-    @property
-    def last_epoch(self) -> bool:
-        """Whether every worker in it has finished the epochs on its rollout."""
-        return all(info.last_epoch for info in self.infos)
 
     @property
     def is_finite(self) -> bool:
@@ -158,6 +155,15 @@ class Group:
     store: tuple[str, int]
 
 
+class Pace(NamedTuple):
+    """How a worker uses its experience at this stage of the run. Both are in rollouts."""
+
+    window: int = 1
+    """How far back it draws."""
+    rollouts: int = 1
+    """The size of each gradient."""
+
+
 @dataclass(frozen=True)
 class Reply:
     """The learner's answer to a push."""
@@ -166,6 +172,7 @@ class Reply:
     weights: np.ndarray | None
     statistics: tuple[Statistics, ...]
     stop: bool
+    pace: Pace = Pace()  # noqa: RUF009
     commands: Commands | None = None
     lr: float | None = None
     """In modes whose workers make the updates: the learning rate for the pushed gradient, or None to drop it."""

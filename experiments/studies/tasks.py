@@ -25,14 +25,17 @@ def minatar(game: str) -> gym.Env:
 
 BREAKOUT = {"env_kwargs": {"game": "breakout"}}
 TASKS = {
-    # Steps to a score. The budget is the default one where that is enough, as it also sets the schedule.
+    # Steps to a score. The budget only says when to give up.
     "cartpole-475": Task("CartPole-v1", 1_000_000, 22, 475, stops=True),
     "lander-200": Task("LunarLander-v3", 1_000_000, -180, 200, stops=True),
-    "hopper-2000": Task("Hopper-v5", 1_000_000, 15, 2000, stops=True),
+    "cheetah-5000": Task("HalfCheetah-v5", 4_000_000, -280, 5000, stops=True),
+    "hopper-2500": Task("Hopper-v5", 3_000_000, 15, 2500, stops=True),
     "minatar-10": Task("tasks:minatar", 1_000_000, 0.4, 10, stops=True, settings=BREAKOUT),
     "pong-18": Task("PongNoFrameskip-v4", 1_500_000, -20.7, 18, stops=True),
+    "breakout-300": Task("BreakoutNoFrameskip-v4", 20_000_000, 1.7, 300, stops=True),
     # The return at the end of a budget.
     "cheetah": Task("HalfCheetah-v5", 1_000_000, -280, 5800),
+    "long-cheetah": Task("HalfCheetah-v5", 4_000_000, -280, 9000),
     "hopper": Task("Hopper-v5", 1_000_000, 15, 2600),
     "walker": Task("Walker2d-v5", 1_000_000, 1, 4000),
     "ant": Task("Ant-v5", 1_000_000, -50, 3300),

@@ -32,7 +32,7 @@ def auxiliary_losses(
         return torch.from_numpy(array[rollout.valid]).to(features.device)
 
     valid = torch.from_numpy(rollout.valid).to(features.device).flatten()
-    actions = network.distribution.to_env([part.flatten(0, 1)[valid] for part in rollout.raw_actions])
+    actions = network.distribution.to_env([rows(part) for part in rollout.raw_actions])
     following = network.prepare([rows(array) for array in _next_observations(rollout)])
     batch = Transitions(
         observations=assemble(network.spaces.observation, [part[valid].contiguous() for part in inputs]),
@@ -54,7 +54,7 @@ def _next_observations(rollout: Rollout) -> list[np.ndarray]:
     """What each step led to. Terminal observations are not kept, so a step that terminated repeats its own."""
     arrays = [np.roll(array, -1, axis=0) for array in rollout.observations]
     for index, array in enumerate(arrays):
-        for bootstrap in rollout.bootstraps:
-            array[bootstrap.time, bootstrap.rows] = bootstrap.observations[index]
+        for bootstrap in (rollout.last, *rollout.finals):
+            array[bootstrap.times, bootstrap.rows] = bootstrap.observations[index]
         array[rollout.terminated] = rollout.observations[index][rollout.terminated]
     return arrays

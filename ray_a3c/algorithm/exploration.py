@@ -15,7 +15,7 @@ from ray_a3c.models.statistics import Statistics
 FIRST_CORRELATION_TIME = 20.0
 """In steps."""
 FADE_STEPS = 200_000
-"""By this many steps of the run, or two thirds of a shorter one, the noise is independent."""
+"""By this many steps of the run, the noise is independent."""
 MAX_POSITIVE_REWARD_RATE = 0.05
 """Where more of the steps than this have a positive reward, correlated noise only slows learning."""
 
@@ -27,8 +27,7 @@ def correlation_time(config: Config, known: Statistics) -> float:
     if known.positive_reward_rate and known.positive_reward_rate.mean > MAX_POSITIVE_REWARD_RATE:
         return 0.0
     steps = known.returns.count if known.returns else 0
-    duration = min(FADE_STEPS, config.total_steps * 2 / 3)
-    return FIRST_CORRELATION_TIME * max(0.0, 1 - steps / duration) ** 2
+    return FIRST_CORRELATION_TIME * max(0.0, 1 - steps / FADE_STEPS) ** 2
 
 
 class CorrelatedNoise:

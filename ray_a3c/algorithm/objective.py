@@ -1,13 +1,13 @@
 """The learning rule, from the env's rewards to the loss. A worker calls its methods in the order of this file.
 
     once a rollout:        rewards -> experience
-    in the first epoch:    advantages -> targets
-    in every epoch:        policy_loss -> loss
+    for each gradient:     advantages -> targets -> policy_loss -> loss
 
 No method changes any state. What one measures for the run's statistics is part of its result.
 """
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ MIN_UNREWARDED_STD = 1.0
 
 With 0.1, FrozenLake8x8 fails on half of the seeds.
 """
+TRACE = 1
+RHO = 1
 
 
 class EpisodeSums(NamedTuple):
@@ -40,17 +42,32 @@ class EpisodeSums(NamedTuple):
 
 @dataclass(frozen=True)
 class Experience:
-    """A rollout with the rewards to train on. Arrays are [T, B]."""
+    """A rollout, or columns of several, with what does not depend on the weights. Arrays are [T, B]."""
 
     rollout: Rollout
     rewards: np.ndarray
+    """Those to train on, before they are normalised."""
+    episode_steps: np.ndarray
+    """The length of each step's episode, up to and including it."""
+
+
+class Measured(NamedTuple):
+    """What a new rollout showed."""
+
     statistics: Statistics
-    """The run's, with this rollout's rewards counted."""
     episode_sums: EpisodeSums
-    measured: Statistics = field(default_factory=Statistics)
-    elapsed: np.ndarray | None = None
-    """Targets for `Network.elapsed_head`, where rewards are centred and episodes terminate."""
     has_outliers: bool = False
+
+
+class Estimates(NamedTuple):
+    """What advantages are computed from, at the current weights. Arrays are [T, B]."""
+
+    rewards: np.ndarray
+    """In the critic's units."""
+    values: np.ndarray
+    next_values: np.ndarray
+    ratios: np.ndarray
+    """min(1, pi / pi_old) of each action."""
 
 
 class Predictions(NamedTuple):
@@ -59,13 +76,14 @@ class Predictions(NamedTuple):
     log_probs: Tensor
     entropies: Tensor
     values: Tensor
-    elapsed: Tensor | None
+    elapsed: Callable[[], Tensor]
+    """Few runs need it, so it is computed on demand."""
     auxiliary_losses: dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Targets:
-    """What the epochs on a rollout train towards. Tensors are [T * B]."""
+    """What one gradient trains towards. Tensors are [T * B]."""
 
     advantages: Tensor
     returns: Tensor
@@ -74,12 +92,13 @@ class Targets:
     weights: Tensor
     """1 / (valid samples) for a valid sample and 0 for the rest, so that `x @ weights` is a mean."""
     elapsed: Tensor | None = None
-    measured: Statistics = field(default_factory=Statistics)
+    measured: Moments | None = None
+    """Of the advantages, before they were normalised."""
     explained_variance: float | None = None
 
 
 class Objective:
-    """The default learning rule: an actor-critic loss with GAE and PPO's clipped ratio."""
+    """The default learning rule: an actor-critic loss with V-trace advantages and PPO's clipped ratio."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -88,59 +107,63 @@ class Objective:
         """The rewards to maximise, [T, B]: the env's own, or with `clip_rewards` their signs."""
         return torch.from_numpy(np.sign(rollout.rewards) if self.config.clip_rewards else rollout.rewards)
 
-    def experience(self, rollout: Rollout, known: Statistics, before: EpisodeSums, may_centre: bool) -> Experience:
-        """With `normalize_rewards`, divide the rewards by the standard deviation of the discounted return.
+    def experience(
+        self, rollout: Rollout, known: Statistics, before: EpisodeSums, may_centre: bool
+    ) -> tuple[Experience, Measured]:
+        """With `normalize_rewards`, clip outliers, and measure the discounted returns by which rewards are scaled.
 
-        Outliers are clipped first. A large constant, which would hide the differences between actions, is subtracted
-        if the network `may_centre` and all episodes have one length.
+        A large constant, which would hide the differences between actions, is subtracted if the network `may_centre`
+        and all episodes have one length.
         """
         raw = self.rewards(rollout).numpy()
-        if not self.config.normalize_rewards:
-            return Experience(rollout, raw, known, before)
         gamma = self.config.gamma
         valid = rollout.valid
+        lengths = sums_so_far(valid.astype(float), valid, rollout.restarted, 1.0, before.lengths)
+        rewarded = Moments.of((rollout.rewards[valid] != 0).astype(float))
+        if not self.config.normalize_rewards:
+            return Experience(rollout, raw, lengths), Measured(Statistics(nonzero_reward_rate=rewarded), before)
         rewards = clip_outliers(raw, known.returns)
-        returns = sums_so_far(rewards, valid, rollout.restarted, gamma, before.returns)
-        lengths = sums_so_far(valid.astype(rewards.dtype), valid, rollout.restarted, 1.0, before.lengths)
+        returns = sums_so_far(rewards.astype(float), valid, rollout.restarted, gamma, before.returns)
         after = EpisodeSums(*(sums[-1] * ~rollout.restarted[-1] for sums in (returns, lengths)))
 
         # The first rewards that differ settle the offset. A cloned critic has returns already, and keeps its units.
         is_settled = known.first_rewards.varies if known.first_rewards else known.returns is not None
         first_rewards = Moments.of(rewards[valid]) if may_centre and not is_settled else None
-        measured = Statistics(returns=Moments.of(returns[valid]), first_rewards=first_rewards)
-        # With this rollout counted, the first reward of a sparse task is not divided by nearly zero.
-        statistics = known + measured
-        elapsed = None
-        if offset := reward_offset(statistics):
+        measured = Statistics(
+            returns=Moments.of(returns[valid]), first_rewards=first_rewards, nonzero_reward_rate=rewarded
+        )
+        if first_rewards is not None:
+            known += measured
+        if offset := reward_offset(known):
             centred = returns - offset * discounted_steps(lengths, gamma)
             measured = replace(measured, centred_returns=Moments.of(centred[valid]))
-            statistics = known + measured
-            if known.termination_seen and (steps := horizon(known, gamma)):
-                elapsed = elapsed_share(lengths, steps, gamma)
-        normalised = (rewards - offset) / ValueUnits.of(statistics, gamma).scale
-        return Experience(rollout, normalised, statistics, after, measured, elapsed, has_outliers=rewards is not raw)
+        return Experience(rollout, rewards, lengths), Measured(measured, after, has_outliers=rewards is not raw)
 
-    def advantages(self, experience: Experience, values: np.ndarray, next_values: np.ndarray) -> Tensor:
-        """How much better each action was than the critic expected, [T, B], by GAE."""
-        return torch.from_numpy(self._gae(experience, values, next_values, self.config.gae_lambda))
+    def advantages(self, rollout: Rollout, estimates: Estimates) -> Tensor:
+        """How much better each action was than the critic expected, [T, B]."""
+        return torch.from_numpy(self._gae(rollout, estimates, self.config.gae_lambda))
 
     @np.errstate(all="ignore")  # the ledger reports what is not finite
     def targets(
-        self, experience: Experience, log_probs: Tensor, values: np.ndarray, next_values: np.ndarray
+        self, experience: Experience, known: Statistics, log_probs: Tensor, values: np.ndarray, next_values: np.ndarray
     ) -> Targets:
-        """Compute advantages and lambda-returns. The arguments must come from the weights that acted."""
-        config = self.config
-        valid = experience.rollout.valid
+        """Compute advantages and the critic's targets afresh, from the current weights' predictions."""
+        config, rollout = self.config, experience.rollout
+        valid = rollout.valid
+        log_ratios = log_probs.detach().cpu().numpy().reshape(valid.shape) - rollout.log_probs
+        ratios = np.exp(np.minimum(log_ratios, 0) * TRACE)
+        rewards, elapsed = self._in_critics_units(experience, known)
+        estimates = Estimates(rewards, values, next_values, ratios)
         critic_lambda = config.gae_lambda if config.critic_lambda is None else config.critic_lambda
-        value_errors = self._gae(experience, values, next_values, critic_lambda)
+        value_errors = self._gae(rollout, estimates, critic_lambda) * ratios**RHO
         returns = values + value_errors
 
-        advantages = self.advantages(experience, values, next_values).numpy()
-        measured = Statistics()
+        advantages = self.advantages(rollout, estimates).numpy()
+        measured = None
         if config.normalize_advantages:
-            advantages, measured = self._normalised(advantages, experience)
-        seen = experience.statistics
-        if config.demonstrations is not None and not (seen.termination_seen or seen.reward_variation_seen):
+            measured = Moments.of(advantages[valid])
+            advantages = self._normalised(advantages, measured, rollout, known)
+        if config.demonstrations is not None and not (known.termination_seen or known.reward_variation_seen):
             advantages = np.zeros_like(advantages)  # no action has mattered yet, and critic errors would undo the clone
 
         def on_device(array: np.ndarray) -> Tensor:
@@ -149,15 +172,15 @@ class Objective:
         return Targets(
             advantages=on_device(advantages),
             returns=on_device(returns),
-            log_probs=log_probs.detach(),
+            log_probs=on_device(rollout.log_probs),
             weights=on_device(valid / valid.sum()),
-            elapsed=None if experience.elapsed is None else on_device(experience.elapsed),
+            elapsed=None if elapsed is None else on_device(elapsed),
             measured=measured,
             explained_variance=explained_variance(returns[valid], value_errors[valid]),
         )
 
     def policy_loss(self, log_probs: Tensor, targets: Targets) -> Tensor:
-        """The mean of PPO's clipped loss. In the first epoch, its gradient is the plain policy gradient."""
+        """The mean of PPO's clipped loss. At the weights that acted, its gradient is the plain policy gradient."""
         ratios = losses.log_ratios(log_probs, targets.log_probs).exp()
         return -losses.clipped_surrogate(ratios, targets.advantages, self.config.clip_range) @ targets.weights
 
@@ -168,8 +191,8 @@ class Objective:
         value_loss = (predictions.values - targets.returns).square() @ targets.weights
         entropy = predictions.entropies @ targets.weights
         loss = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy
-        if predictions.elapsed is not None and targets.elapsed is not None:
-            loss = loss + config.value_coef * (predictions.elapsed - targets.elapsed).square() @ targets.weights
+        if targets.elapsed is not None:
+            loss = loss + config.value_coef * (predictions.elapsed() - targets.elapsed).square() @ targets.weights
 
         log_ratios = losses.log_ratios(predictions.log_probs.detach(), targets.log_probs)
         terms = {
@@ -185,27 +208,31 @@ class Objective:
             metrics["explained_variance"] = targets.explained_variance
         return sum(predictions.auxiliary_losses.values(), loss), metrics
 
-    def _gae(self, experience: Experience, values: np.ndarray, next_values: np.ndarray, decay: float) -> np.ndarray:
-        rollout = experience.rollout
+    def _gae(self, rollout: Rollout, estimates: Estimates, decay: float) -> np.ndarray:
+        rewards, values, next_values, ratios = estimates
         ends = rollout.terminated, rollout.truncated, rollout.valid
-        return generalized_advantages(experience.rewards, values, next_values, *ends, self.config.gamma, decay)
+        return generalized_advantages(rewards, values, next_values, *ends, ratios, self.config.gamma, decay)
 
-    def _normalised(self, advantages: np.ndarray, experience: Experience) -> tuple[np.ndarray, Statistics]:
-        """Normalise advantages by the mean and standard deviation of a batch, and return their own statistics too.
+    def _in_critics_units(self, experience: Experience, known: Statistics) -> tuple[np.ndarray, np.ndarray | None]:
+        """The normalised rewards, and where they are centred and episodes terminate, targets for `elapsed_head`."""
+        if not self.config.normalize_rewards:
+            return experience.rewards, None
+        gamma, offset, elapsed = self.config.gamma, reward_offset(known), None
+        if offset and known.termination_seen and (steps := horizon(known, gamma)):
+            elapsed = elapsed_share(experience.episode_steps, steps, gamma)
+        return (experience.rewards - offset) / ValueUnits.of(known, gamma).scale, elapsed
 
-        The run's recent advantages fill up a rollout that is smaller than `batch_size`, because the mean of a few
-        envs would cancel much of their signal.
+    def _normalised(self, advantages: np.ndarray, own: Moments, rollout: Rollout, known: Statistics) -> np.ndarray:
+        """Normalise advantages by the mean and standard deviation of a batch.
+
+        The run's recent advantages fill up a gradient that has fewer samples, because the mean of a few envs would
+        cancel much of their signal.
         """
         config = self.config
-        rollout = experience.rollout
-        known = experience.statistics
-        own = Moments.of(advantages[rollout.valid])
-        missing = round((config.batch_size or 0) * rollout.samples_per_step) - own.count
+        missing = min(config.batch_size or 0, RECENT_SAMPLES) - own.count
         moments = known.advantages.at_most(missing) + own if known.advantages and missing > 0 else own
-
-        reward_rate = Moments.of((rollout.rewards[rollout.valid] != 0).astype(float))
         recent_rewards = known.nonzero_reward_rate.mean * RECENT_SAMPLES if known.nonzero_reward_rate else 0
-        min_std = MIN_ADVANTAGE_STD if reward_rate.mean or recent_rewards >= 1 else MIN_UNREWARDED_STD
+        min_std = MIN_ADVANTAGE_STD if recent_rewards >= 1 or rollout.rewards.any() else MIN_UNREWARDED_STD
         if not (config.normalize_rewards or config.clip_rewards):
             min_std = 1e-8  # the rewards have no known scale
-        return standardized(advantages, moments, min_std), Statistics(advantages=own, nonzero_reward_rate=reward_rate)
+        return standardized(advantages, moments, min_std)

@@ -20,6 +20,8 @@ from ray_a3c.models.flat import ParameterSlice
 ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
 MUON_MOMENTUM = 0.8
+ROOT_STEPS = 100_000
+POWER = 0.5
 CLONE_RAMP_UPDATES = 1000
 """A cloned policy's learning rate rises over these, while its critic learns which changes do harm."""
 KL_GAIN = 0.05
@@ -31,6 +33,8 @@ _CRITIC = ("critic_encoder.", "value_head.", "elapsed_head.")
 
 
 def learning_rate(config: Config, env_steps: int) -> float:
+    if config.lr_schedule == "root":
+        return config.lr * min(1.0, (ROOT_STEPS / max(env_steps, 1)) ** POWER)
     progress = min(1.0, env_steps / (config.lr_decay_steps or config.total_steps))
     left = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
     return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
@@ -45,14 +49,15 @@ def scale_for_kl(scale: float, kl: float, target: float, share: float) -> float:
 def orthogonalize(matrices: Tensor, bfloat16: bool = False) -> Tensor:
     """Muon's five Newton-Schulz steps (Jordan et al. 2024), which bring the singular values of [N, R, C] near 1.
 
-    Each step multiplies by a polynomial in the Gram matrix. Those polynomials commute, so several steps
-    can be worked out on the small Gram matrix alone: all five in float32, and three in bfloat16.
+    Each step multiplies by a polynomial in the Gram matrix. Those polynomials commute, so for a wide matrix
+    several steps can be worked out on the small Gram matrix alone: all five in float32, and three in bfloat16.
     """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT, bfloat16).mT
     result = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-12)
     result = result.bfloat16() if bfloat16 else result
-    for steps in (3, 2) if bfloat16 else (5,):
+    is_wide = matrices.shape[2] > 1.5 * matrices.shape[1]
+    for steps in (1,) * 5 if not is_wide else (3, 2) if bfloat16 else (5,):
         gram, product = result.bmm(result.mT), None
         for remaining in reversed(range(steps)):
             polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)

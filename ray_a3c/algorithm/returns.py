@@ -7,11 +7,13 @@ from ray_a3c.models.statistics import Moments
 
 def discounted_sums(values: np.ndarray, discounts: np.ndarray, initial: np.ndarray | float = 0.0) -> np.ndarray:
     """Accumulate along the first axis: y[t] = values[t] + discounts[t] * y[t - 1], where y[-1] is `initial`."""
-    sums = np.empty_like(values)
-    previous = initial
-    for time, (value, discount) in enumerate(zip(values, discounts, strict=True)):
-        sums[time] = value + discount * previous
-        previous = sums[time]
+    sums, factors = values.copy(), discounts.astype(values.dtype)
+    sums[0] += factors[0] * initial
+    reach = 1
+    while reach < len(sums):  # each pass doubles the steps that a sum covers, which takes far fewer calls than a loop
+        sums[reach:] += factors[reach:] * sums[:-reach]
+        factors[reach:] = factors[reach:] * factors[:-reach]
+        reach *= 2
     return sums
 
 
@@ -34,19 +36,24 @@ def generalized_advantages(
     terminated: np.ndarray,
     truncated: np.ndarray,
     valid: np.ndarray,
+    ratios: np.ndarray,
     gamma: float,
     gae_lambda: float,
 ) -> np.ndarray:
-    """GAE (Schulman et al. 2016). Adding `values` gives the lambda-returns, and with lambda 1 the n-step returns.
+    """GAE (Schulman et al. 2016) with V-trace's correction (Espeholt et al. 2018) for steps of an older policy.
 
         delta[t] = rewards[t] + gamma * next_values[t] - values[t]
-        A[t] = delta[t] + gamma * gae_lambda * A[t + 1]
+        A[t] = delta[t] + gamma * gae_lambda * ratios[t + 1] * A[t + 1]
+
+    `ratios` are min(1, pi / pi_old) of the actions, and the critic's targets are `values + ratios * A`. With ratios of
+    1 those are the lambda-returns, and with lambda 1 too the n-step returns.
 
     `next_values` are those of the observations that the steps led to: at a time limit, the episode's final one.
     Termination makes them 0, and both kinds of end cut the sum. A step that is not `valid` has no advantage.
     """
     td_errors = np.where(valid, rewards + gamma * np.where(terminated, 0, next_values) - values, 0)
-    discounts = gamma * gae_lambda * (valid & ~terminated & ~truncated)
+    discounts = gamma * gae_lambda * (valid & ~(terminated | truncated))
+    discounts[:-1] *= ratios[1:]
     return discounted_sums(td_errors[::-1], discounts[::-1])[::-1].copy()
 
 

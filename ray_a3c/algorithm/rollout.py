@@ -1,20 +1,27 @@
-"""The data that the objective learns from."""
+"""The data that the objective learns from. All of it is in host arrays."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 
 class Bootstrap(NamedTuple):
-    """An observation that a step led to, but that the rollout did not act on. Returns bootstrap from its value."""
+    """Observations that steps led to, but that the rollout did not act on. Returns bootstrap from their values."""
 
-    time: int | np.ndarray
-    """One for all the rows, or one for each."""
-    rows: list[int]
+    times: np.ndarray
+    rows: np.ndarray
     observations: list[np.ndarray]
-    state: Tensor | None
+    state: np.ndarray | None
+
+    @staticmethod
+    def joined(parts: "list[Bootstrap]") -> "Bootstrap":
+        if len(parts) == 1:
+            return parts[0]
+        times, rows, observations, states = zip(*parts, strict=True)
+        leaves = [np.concatenate(leaf) for leaf in zip(*observations, strict=True)]
+        state = None if states[0] is None else np.concatenate(states)
+        return Bootstrap(np.concatenate(times), np.concatenate(rows), leaves, state)
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,9 @@ class Rollout:
 
     observations: list[np.ndarray]
     masks: np.ndarray | None
-    raw_actions: list[Tensor]
+    raw_actions: list[np.ndarray]
+    log_probs: np.ndarray
+    """Of the actions, under the behaviour policy: the weights that acted."""
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -31,8 +40,8 @@ class Rollout:
     """False for an entry that is not trained on: a step that only reset its env, a failed one, or padding."""
     restarted: np.ndarray
     """True where the next observation is the first of an episode."""
-    first_state: Tensor | None
-    bootstraps: list[Bootstrap]
-    """The last observations of the rollout, then the final ones of episodes that met a time limit."""
-    samples_per_step: float = 1.0
-    """With several agents, the moves for each env step. `batch_size` counts env steps."""
+    first_state: np.ndarray | None
+    last: Bootstrap
+    """What follows the last step, for each of the B rows in order."""
+    finals: list[Bootstrap]
+    """The final observation of each episode that met a time limit."""

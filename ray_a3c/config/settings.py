@@ -193,7 +193,7 @@ class Config(BaseModel):
     """Adam's epsilon, and RMSProp's, which stands inside the square root."""
     lr: Annotated[Real, LIVE] = Field(1e-3, ge=0)
     """The learning rate. It scales the step of every parameter."""
-    lr_schedule: Annotated[Literal["constant", "linear", "cosine"], _WORD, LIVE] = "linear"
+    lr_schedule: Annotated[Literal["root", "constant", "linear", "cosine"], _WORD, LIVE] = "root"
     """How the learning rate falls with env steps."""
     lr_decay_steps: Annotated[Whole | None, LIVE] = Field(None, ge=1)
     """The env steps over which it falls. By default `total_steps`."""

@@ -14,6 +14,8 @@ from ray_a3c.learner.averaging import GradientMean
 from ray_a3c.learner.best import BestPolicy
 from ray_a3c.learner.commands import CommandLog
 from ray_a3c.learner.ledger import Ledger
+from ray_a3c.learner.metrics import NoiseScale
+from ray_a3c.learner.pace import pace_of
 from ray_a3c.learner.pool import OpponentPool
 from ray_a3c.learner.reporter import Reporter
 from ray_a3c.learner.state import TrainingState
@@ -53,6 +55,8 @@ class Learner:
         self.stop_rule = StopRule(self.state, spec.first_second)
         self.reporter = Reporter(self.state, spec.network.spaces.agents)
         self._best = BestPolicy(self.config, saved.best_rank if saved else None)
+        self._noise_scale = NoiseScale()
+        self._set_pace()
         if saved:
             self._load_optimizer(saved)
         if self.state.held_since is not None:  # `stop_return` may have changed
@@ -68,6 +72,11 @@ class Learner:
     @property
     def pending(self) -> int:
         return self.ledger["pending"]
+
+    @property
+    def has_batch(self) -> bool:
+        """Whether the pending gradients are enough for an update of a3c."""
+        return self.pending + sum(max(info.rollouts - 1, 0) for info in self._pending_infos) >= self._batch
 
     @property
     def stop_reason(self) -> str | None:
@@ -88,6 +97,7 @@ class Learner:
         column, infos = self.ledger.enter(push, oldest_version=self.state.version - bound)
         for info in infos:
             self.reporter.metrics.add(info)
+            self._noise_scale.add(info)
             self._count(info.rollout)
             self.stop_rule.nonfinite_in_a_row = self.stop_rule.nonfinite_in_a_row + 1 if column == "nonfinite" else 0
         if column != "pending":
@@ -101,8 +111,6 @@ class Learner:
     def update(self) -> None:
         """Step the optimiser with the mean of the pending gradients, if there are any."""
         if self.pending:
-            if sum(info.samples for info in self._pending_infos) == self._mean.samples:  # a checkpoint keeps no infos
-                self.reporter.metrics.noise_scale.add(self._pending_infos, self._mean.values)
             self.optimizer.step(self._mean.values, self._mean.touched, self.commit())
             self._mean.clear()
             self._grow_pool()
@@ -116,6 +124,7 @@ class Learner:
         self.state.scheduled_steps = self.state.env_steps
         self._pending_infos = []
         self._published = None
+        self._set_pace()
         return lr
 
     def reply(self, with_weights: bool = True) -> Reply:
@@ -126,6 +135,7 @@ class Learner:
             self._published if with_weights else None,
             self.state.statistics,
             stop=self.stop_reason is not None,
+            pace=self._pace,
             commands=self.commands.current,
             opponents=self.pool.chances if self.config.past_opponents else None,
         )
@@ -153,6 +163,7 @@ class Learner:
         if changes := {name: value for name, value in settings.items() if value != getattr(self.config, name)}:
             self.commands.change(changes)
             self.config = self.optimizer.config = self.config.model_copy(update=changes)
+        self._set_pace()
 
     def past_policy(self, number: int) -> PolicyState | None:
         if (member := self.pool.members.get(number)) is None:
@@ -162,7 +173,7 @@ class Learner:
 
     def report(self, workers: int) -> None:
         """Queue a report. The weights must be current, which in some modes they are only now."""
-        report = self.reporter.metrics.report(self.lr, self.ledger.counts(), workers)
+        report = self.reporter.metrics.report(self.lr, self._noise_scale.samples, self.ledger.counts(), workers)
         report |= {"elo": self.pool.elo} if self.config.past_opponents else {}
         self.reporter.report(self.config, report, self.policy)
         self._grow_pool()
@@ -227,14 +238,17 @@ class Learner:
         if rollout.episodes:
             self.stop_rule.hold_or_release_weights(self.config)
 
+    def _set_pace(self) -> None:
+        self._pace, self._batch = pace_of(self.config, self.state.env_steps, len(self.workers))
+
     def _follow_kl(self) -> None:
-        """Adapt the learning rate to the last epochs in this update. Each gradient counts as its share of a batch."""
+        """Adapt the learning rate to this update's gradients. Each counts as its share of a batch's epochs."""
         target = self.config.target_kl
         if target is None or self.state.held_since is not None:  # weights that are held say nothing about the step
             return
-        share = 1 / max(len(self._pending_infos), 1)
+        share = 1 / max(len(self._pending_infos), 1) / self.config.epochs
         for info in self._pending_infos:
-            if info.last_epoch and info.samples:
+            if info.samples:
                 self.state.lr_scale = scale_for_kl(self.state.lr_scale, info.metrics["approx_kl"], target, share)
 
     def _grow_pool(self) -> None:

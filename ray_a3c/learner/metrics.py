@@ -7,9 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-import torch
-from torch import Tensor
-
 from ray_a3c.learner.state import TrainingState
 from ray_a3c.messages import GradientInfo, Report
 
@@ -25,29 +22,30 @@ MEANS = (
     "staleness_mean",
 )
 PHASES = ("env", "act", "gradient", "update", "wait")
+NOISE_MEMORY = 100
+"""The noise scale follows about so many measurements."""
+MAX_NOISE_SCALE = 1e6
+"""What is reported while the signal is too faint to measure."""
 
 
 class NoiseScale:
     """Estimates the gradient noise scale (McCandlish et al. 2018) from E|g|^2 = signal + noise / samples."""
 
     def __init__(self) -> None:
-        self._noise: Tensor | float = 0.0  # they stay on the learner's device, so that no update waits for it
-        self._signal: Tensor | float = 0.0
+        self._signal = self._noise = 0.0
 
-    def add(self, parts: list[GradientInfo], mean: Tensor) -> None:
-        """Add an update's `mean` gradient and its `parts`. Their two batch sizes give both terms."""
-        if len(parts) > 1 and all(part.samples and "gradient_norm" in part.metrics for part in parts):
-            samples = sum(part.samples for part in parts)
-            small = fmean([part.metrics["gradient_norm"] ** 2 for part in parts])
-            large = torch.dot(mean, mean)
-            noise = (small - large) / (fmean([1 / part.samples for part in parts]) - 1 / samples)
-            self._noise += noise
-            self._signal += large - noise / samples
+    def add(self, info: GradientInfo) -> None:
+        if info.noise is not None and math.isfinite(info.noise):
+            norm = info.metrics["gradient_norm"]
+            # Each measurement has the same weight, as the norms of a run's gradients differ by orders of magnitude.
+            if total := norm * norm + info.noise:
+                self._signal += (norm * norm - info.noise) / total - self._signal / NOISE_MEMORY
+                self._noise += info.noise * info.samples / total - self._noise / NOISE_MEMORY
 
     @property
     def samples(self) -> float | None:
-        """The estimate, or None until an update has averaged several gradients, and while the signal is too faint."""
-        return float(self._noise / self._signal) if self._signal > 0 and self._noise > 0 else None
+        """The estimate, or None until there is a gradient."""
+        return self._noise / max(self._signal, self._noise / MAX_NOISE_SCALE) if self._noise else None
 
 
 class IntervalMetrics:
@@ -56,7 +54,6 @@ class IntervalMetrics:
     def __init__(self, state: TrainingState) -> None:
         self.worker_seconds: defaultdict[str, float] = defaultdict(float)
         self.learner_bytes = 0
-        self.noise_scale = NoiseScale()
         self._state = state
         self._first_step = state.env_steps
         self._first_second = state.clock.seconds
@@ -79,7 +76,7 @@ class IntervalMetrics:
                 self._sums[name] += value
                 self._counts[name] += 1
 
-    def report(self, lr: float, ledger: dict[str, int], workers: int) -> Report:
+    def report(self, lr: float, noise_scale: float | None, ledger: dict[str, int], workers: int) -> Report:
         state = self._state
         seconds = state.clock.seconds
         elapsed = max(seconds - self._first_second, 1e-9)
@@ -96,7 +93,7 @@ class IntervalMetrics:
             "steps_per_second": (state.env_steps - self._first_step) / elapsed,
             **{name: self._sums[name] / self._counts[name] if self._counts[name] else None for name in means},
             "staleness_max": self._staleness_max,
-            "gradient_noise_scale": self.noise_scale.samples,
+            "gradient_noise_scale": noise_scale,
             **self._profile(elapsed),
             **ledger,
             "workers": workers,

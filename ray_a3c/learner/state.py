@@ -67,7 +67,7 @@ class TrainingState:
         self.masked |= rollout.masked
         if rollout.statistics:
             pairs = zip(self.statistics, rollout.statistics, strict=True)
-            self.statistics = tuple((known + new).forget_old_samples() for known, new in pairs)
+            self.statistics = tuple((known + new).forget_old_samples() if new else known for known, new in pairs)
 
     def copy(self) -> "TrainingState":
         """A copy whose clock stands still."""

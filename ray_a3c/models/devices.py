@@ -19,6 +19,8 @@ GPU = torch.device("cuda")
 
 def host_view(array: np.ndarray) -> Tensor:
     """Wrap an array as a tensor to copy from, without torch's warning that Ray's arrays are read-only."""
+    if array.flags.writeable:
+        return torch.from_numpy(array)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.from_numpy(array)
 

@@ -1,5 +1,6 @@
 """Running statistics. Workers measure them on each rollout, and the learner adds them up."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,23 +18,26 @@ class Moments:
     """A mean and a variance that can be computed in parts and merged exactly (Chan et al. 1979)."""
 
     count: int
-    mean: np.ndarray
-    variance: np.ndarray
+    mean: Any
+    variance: Any
+    """Both are arrays, or for single numbers plain floats, which are many times quicker to add and to send."""
 
     @staticmethod
     def of(samples: np.ndarray) -> "Moments":
         """The moments over the first axis, in float64."""
-        mean, variance = samples.mean(axis=0, dtype=np.float64), samples.var(axis=0, dtype=np.float64)
-        return Moments(len(samples), np.asarray(mean), np.asarray(variance))
+        mean = samples.sum(axis=0, dtype=np.float64) / len(samples)
+        variance = np.square(samples - mean).sum(axis=0) / len(samples)
+        return Moments(len(samples), *((mean, variance) if mean.ndim else (float(mean), float(variance))))
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.mean).all() and np.isfinite(self.variance).all())
+        total = self.mean + self.variance
+        return math.isfinite(total) if isinstance(total, float) else bool(np.isfinite(total).all())
 
     @property
     def varies(self) -> bool:
         """Whether the samples differ by more than rounding errors."""
-        return bool((self.variance > 1e-18 * self.mean**2).any())
+        return bool(np.any(self.variance > 1e-18 * self.mean * self.mean))
 
     def at_most(self, count: int) -> "Moments":
         """The same moments, weighted as at most `count` samples."""
@@ -42,8 +46,8 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         count = self.count + other.count
         share, gap = other.count / count, other.mean - self.mean
-        variance = (1 - share) * self.variance + share * other.variance + share * (1 - share) * gap**2
-        return Moments(count, np.asarray(self.mean + share * gap), np.asarray(variance))
+        variance = (1 - share) * self.variance + share * other.variance + share * (1 - share) * gap * gap
+        return Moments(count, self.mean + share * gap, variance)
 
 
 def winsorized(samples: np.ndarray, known: Moments | None) -> np.ndarray:

@@ -6,7 +6,7 @@ from ray_a3c.modes.rounds import RoundBasedMode
 
 
 class A2C(RoundBasedMode):
-    """Workers do as in A3C, but each reply comes when the round ends. Several epochs are PPO on the whole round."""
+    """Workers do as in A3C, but each reply comes when the round ends."""
 
     worker_loop = staticmethod(A3C.worker_loop)
 

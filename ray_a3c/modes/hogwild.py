@@ -46,18 +46,15 @@ class Hogwild(Mode):
 
             read_weights()
             while not reply.stop:
-                batch = worker.collect()
-                optimizer.config = worker.config
-                for epoch in range(worker.config.epochs):
-                    gradient = worker.gradient(batch, epoch)
-                    reply = yield gradient.without_values()
-                    worker.load(reply)
-                    if reply.lr is not None:
-                        with worker.timed("update"), shared.locked(exclusive):
-                            optimizer.step(optimizer.weights.new_tensor(gradient.values), gradient.touched, reply.lr)
-                    read_weights()
-                    if reply.stop:
-                        break
+                worker.act()
+                gradient = worker.gradient()
+                reply = yield gradient.without_values()
+                worker.load(reply)
+                if reply.lr is not None:
+                    optimizer.config = worker.config
+                    with worker.timed("update"), shared.locked(exclusive):
+                        optimizer.step(optimizer.weights.new_tensor(gradient.values), gradient.touched, reply.lr)
+                read_weights()
 
     def on_push(self, push: Push) -> Replies:
         lr = self.learner.commit() if self.learner.admit(push) else None

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import TYPE_CHECKING
 
-from ray_a3c.messages import Gradient, Push, WorkerId
+from ray_a3c.messages import Push, WorkerId
 from ray_a3c.modes.base import Mode, Replies
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class RoundBasedMode(Mode):
         """Learn from one push of every participant."""
 
     def on_join(self, worker: WorkerId) -> Replies:
-        """Let a worker in. A late one waits until the others begin a rollout, so that their epochs stay in step."""
+        """Let a worker in. A late one waits for the next round."""
         self.participants = self.participants or set(self.learner.workers)
         if worker in self.participants or self.learner.stop_reason:
             return self.reply_to([worker])
@@ -47,9 +47,6 @@ class RoundBasedMode(Mode):
         pushes, self.pushes = self.pushes, []
         waiting, self._arrived = self._arrived, set()
         self.on_round(sorted(pushes, key=lambda push: min(push.workers)))  # a float sum depends on its order
-        between_rollouts = all(push.last_epoch for push in pushes if isinstance(push, Gradient))
-        if between_rollouts or self.learner.stop_reason or not self.participants:
-            self.participants |= self._joining & self.learner.workers
-            waiting |= self._joining
-            self._joining = set()
-        return self.reply_to(waiting)
+        joining, self._joining = self._joining, set()
+        self.participants |= joining & self.learner.workers
+        return self.reply_to(waiting | joining)

@@ -164,7 +164,8 @@ def _statistics(arrays: Arrays) -> Statistics:
     fields: dict[str, Any] = {name: bool(flag) for name, flag in arrays.items() if "/" not in name}
     observations = {}
     for name in (key.removesuffix("/count") for key in arrays if key.endswith("/count")):
-        moments = Moments(int(arrays[f"{name}/count"]), arrays[f"{name}/mean"], arrays[f"{name}/variance"])
+        parts = (arrays[f"{name}/{part}"] for part in ("count", "mean", "variance"))
+        moments = Moments(*(part if part.ndim else part.item() for part in parts))
         if name.startswith("observation."):
             observations[int(name.removeprefix("observation."))] = moments
         else:

@@ -20,7 +20,7 @@ from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.errors import TrainingError
 from ray_a3c.learner.learner import Learner
 from ray_a3c.learner.status import LearnerStatus
-from ray_a3c.messages import Gradient, Probe, Push, Reply, RunSpec, WorkerId
+from ray_a3c.messages import Probe, Push, Reply, RunSpec, WorkerId
 from ray_a3c.models.devices import pick_device
 from ray_a3c.modes import MODES
 from ray_a3c.modes.base import Replies, WorkerLoop
@@ -28,9 +28,8 @@ from ray_a3c.runtime.evaluation import Evaluator
 from ray_a3c.runtime.runner import POLL_SECONDS, Action, Start
 from ray_a3c.worker.worker import Worker, open_envs
 
-# In simulated time, a rollout takes 1 and a gradient takes this much more. Each turn varies by about a fifth.
-GRADIENT_TIME = 0.1
 TIME_NOISE = 0.2
+"""In simulated time a turn takes 1, and varies by about this much."""
 
 
 class SerialRunner:
@@ -68,7 +67,6 @@ class SerialRunner:
         self._workers: dict[WorkerId, Worker] = {}
         self._turns: list[tuple[float, WorkerId, Reply]] = []
         """A heap of the workers that have their replies, by the simulated time of their next pushes."""
-        self._between_epochs: set[WorkerId] = set()
         self.now = 0.0
         """The simulated time."""
 
@@ -140,8 +138,6 @@ class SerialRunner:
             self.learner.remove_worker(worker_id, self._workers.pop(worker_id).sent)
             self._learn(lambda: self._mode.on_leave(worker_id))
             return
-        if isinstance(push, Gradient) and not push.last_epoch:
-            self._between_epochs.add(worker_id)
         with self.learner.reporter.metrics.learner_busy():
             self._learn(lambda: self._mode.on_push(push))
 
@@ -155,7 +151,6 @@ class SerialRunner:
 
     def _resume(self, worker_id: WorkerId, reply: Reply) -> Push | None:
         """The worker's next push, or None if its loop has ended."""
-        self._between_epochs.discard(worker_id)
         with contextlib.suppress(StopIteration):
             if worker_id in self._loops:
                 return self._loops[worker_id].send(reply)
@@ -166,7 +161,7 @@ class SerialRunner:
 
     def _schedule(self, replies: Replies) -> None:
         for worker_id in sorted(replies):
-            duration = (GRADIENT_TIME + (worker_id not in self._between_epochs)) * self._random.lognormal(0, TIME_NOISE)
+            duration = self._random.lognormal(0, TIME_NOISE)
             heapq.heappush(self._turns, (self.now + duration, worker_id, replies[worker_id]))
 
     def _close_envs(self) -> None:

@@ -1,80 +1,76 @@
-"""A rollout on the worker's device, and the network's passes over it."""
+"""The network's passes over the experience that a gradient has drawn."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ray_a3c.algorithm.auxiliary import auxiliary_losses
-from ray_a3c.algorithm.objective import Experience, Predictions, Targets
-from ray_a3c.messages import RolloutStats
+from ray_a3c.algorithm.objective import Experience, Objective, Predictions, Targets
+from ray_a3c.algorithm.rollout import Bootstrap
 from ray_a3c.models.network import Network
+from ray_a3c.models.statistics import Statistics
 
 
-class PolicyBatch:
-    """One policy's experience. Observations are normalised once, so every epoch sees them as acting did."""
+class Batch:
+    """One policy's samples, with the current weights' predictions and the targets that follow from them."""
 
-    targets: Targets
-    """The first epoch sets them, from the values and log-probabilities that it computes anyway."""
-
-    def __init__(self, experience: Experience, network: Network) -> None:
-        rollout = experience.rollout
-        self.experience = experience
-        self.samples = int(rollout.valid.sum())
+    def __init__(
+        self, experience: Experience, network: Network, objective: Objective, known: Statistics, bfloat16: bool = False
+    ) -> None:
+        self.rollout = experience.rollout
+        self.samples = int(np.count_nonzero(self.rollout.valid))
         self._network = network
         self._device = network.value_head.weight.device
-        self._inputs = network.prepare([self._tensor(array).flatten(0, 1) for array in rollout.observations])
-        self._raw_actions = [part.flatten(0, 1) for part in rollout.raw_actions]
-        self._masks = None if rollout.masks is None else self._tensor(rollout.masks).flatten(0, 1)
-        self._restarted = self._tensor(rollout.restarted)
-        saturation = network.distribution.saturation(self._raw_actions)
-        self.metrics = {} if saturation is None else {"action_saturation": saturation}
+        self._raw_actions = [self._tensor(part).flatten(0, 1) for part in self.rollout.raw_actions]
+        self.predictions = self._predict(bfloat16)
+        self.targets = objective.targets(experience, known, self.predictions.log_probs, *self._values_and_next())
 
-    def predict(self, bfloat16: bool = False) -> Predictions:
-        """Run the network on every step, at its current weights."""
-        network = self._network
-        rollout = self.experience.rollout
-        features, own_outputs = network.encode(self._inputs, bfloat16 and network.convolves)
+    @property
+    def metrics(self) -> dict[str, float]:
+        saturation = self._network.distribution.saturation(self._raw_actions)
+        return {} if saturation is None else {"action_saturation": saturation}
+
+    def with_half_negated(self) -> tuple[Predictions, Targets]:
+        """The loss's arguments for the difference of two halves: of the columns, or of a single one's steps."""
+        valid = self.rollout.valid
+        order = valid.T.cumsum().reshape(valid.T.shape).T
+        signs = self._tensor(np.where(2 * order > self.samples, -1, 1).ravel())
+        return self.predictions._replace(auxiliary_losses={}), replace(self.targets, weights=self.targets.weights * signs)
+
+    def _predict(self, bfloat16: bool) -> Predictions:
+        network, rollout = self._network, self.rollout
+        inputs = network.prepare([self._tensor(array).flatten(0, 1) for array in rollout.observations])
+        features, own_outputs = network.encode(inputs, bfloat16 and network.convolves)
         method = network.users_auxiliary_loss()
-        auxiliary = auxiliary_losses(method, features, self._inputs, rollout, network) if method else {}
-        outputs, features = network.decode(self._inputs, features, own_outputs, rollout.first_state, self._restarted)
-        elapsed = None
-        if network.elapsed_head and self.experience.elapsed is not None:
-            # This head must not shape the features that the policy acts on.
-            elapsed = network.elapsed_head(features.detach() if network.shares_features else features)[:, 0]
-        outputs = network.distribution.masked(outputs, self._masks)
+        auxiliary = auxiliary_losses(method, features, inputs, rollout, network) if method else {}
+        state = None if rollout.first_state is None else self._tensor(rollout.first_state)
+        outputs, features = network.decode(inputs, features, own_outputs, state, self._tensor(rollout.restarted))
+        masks = None if rollout.masks is None else self._tensor(rollout.masks).flatten(0, 1)
+        outputs = network.distribution.masked(outputs, masks)
         log_probs, entropies = network.distribution.log_prob_and_entropy(outputs, self._raw_actions)
+
+        def elapsed() -> Tensor:
+            assert network.elapsed_head is not None
+            # This head must not shape the features that the policy acts on.
+            return network.elapsed_head(features.detach() if network.shares_features else features)[:, 0]
+
         return Predictions(log_probs, entropies, network.value_head(features)[:, 0], elapsed, auxiliary)
 
     @torch.no_grad()
-    def values_and_next(self, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    def _values_and_next(self) -> tuple[np.ndarray, np.ndarray]:
         """The value of each step's observation, and of the one that it led to, both [T, B]."""
-        rollout = self.experience.rollout
-        values = predictions.values.detach().cpu().numpy().reshape(rollout.valid.shape)
-        parts = zip(*(bootstrap.observations for bootstrap in rollout.bootstraps), strict=True)
-        states = [bootstrap.state for bootstrap in rollout.bootstraps if bootstrap.state is not None]
-        observations = [self._tensor(np.concatenate(part)) for part in parts]
-        remaining = self._network.value(observations, torch.cat(states) if states else None).cpu().numpy()
-        next_values = np.roll(values, -1, axis=0)
-        for bootstrap in rollout.bootstraps:
-            next_values[bootstrap.time, bootstrap.rows] = remaining[: len(bootstrap.rows)]
-            remaining = remaining[len(bootstrap.rows) :]
+        rollout = self.rollout
+        values = self.predictions.values.detach().cpu().numpy().reshape(rollout.valid.shape)
+        times, rows, observations, state = Bootstrap.joined([rollout.last, *rollout.finals])
+        tensors = [self._tensor(leaf) for leaf in observations]
+        following = self._network.value(tensors, None if state is None else self._tensor(state)).cpu().numpy()
+        next_values = np.concatenate([values[1:], values[:1]])
+        count = values.shape[1]
+        for part in (slice(count), slice(count, None)):  # a final observation overrules the last, which follows a reset
+            next_values[times[part], rows[part]] = following[part]
         return values, next_values
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """All that a worker collected in one rollout. The policies' losses add up to one gradient."""
-
-    policies: dict[int, PolicyBatch]
-    """A policy that has nothing to learn from is absent, and so its parameters are not touched."""
-    stats: RolloutStats
-    env_seconds: float
-
-    @property
-    def samples(self) -> int:
-        return sum(batch.samples for batch in self.policies.values())

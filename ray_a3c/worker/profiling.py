@@ -39,16 +39,17 @@ def useful_workers(spec: RunSpec, envs: Envs) -> int:
     """
     config = spec.config
     link = _Deadline()
-    trial = replace(spec, config=config.replace(rollout_length=math.ceil(SAMPLES / envs.spec.count)))
-    worker = Worker(trial, WorkerId(0, 0), envs, link, Commands())
+    length = math.ceil(SAMPLES / envs.spec.count)
+    trial = config.replace(rollout_length=length, normalize_observations=False, normalize_rewards=False)
+    worker = Worker(replace(spec, config=trial, network=replace(spec.network, config=trial)), WorkerId(0, 0), envs, link, Commands())
     link.time = time.monotonic() + MAX_SECONDS
-    batch = worker.collect()
-    worker.gradient(batch, epoch=0)  # the first one is slow, as torch warms up
-    metadata = worker.gradient(batch, epoch=1).without_values()
-    seconds = batch.env_seconds + config.epochs * _least_seconds(lambda: worker.gradient(batch, 0), 2)
+    worker.act()
+    played = worker.gradient().infos[0].rollout  # the first one is slow, as torch warms up
+    metadata = worker.gradient().without_values()
+    seconds = played.seconds["env"] + config.epochs * _least_seconds(worker.gradient, 2)
     samples = 2 * (config.batch_size or config.envs_per_worker * config.rollout_length)
     samples *= envs.spaces.agents.per_step if envs.spaces.agents else 1
-    work = seconds / max(batch.stats.steps, 1) * samples
+    work = seconds / max(played.steps, 1) * samples
     round_trip = _least_seconds(lambda: pickle.loads(pickle.dumps(metadata)), 10)
     pushes = config.epochs * (PUSH_ROUND_TRIPS * round_trip + PUSH_SECONDS_PER_BYTE * worker.weights.values.nbytes)
     return 2 ** math.ceil(math.log2(max(work / pushes, 1)) / 2)

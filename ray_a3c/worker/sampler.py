@@ -1,96 +1,162 @@
-"""From a worker's envs to a batch, and to the statistics that it adds to the run's."""
+"""From a worker's envs to its windows, and to the statistics that it adds to the run's."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
-import torch
 
 from ray_a3c.algorithm.exploration import correlation_time
-from ray_a3c.algorithm.objective import EpisodeSums, Objective
+from ray_a3c.algorithm.objective import EpisodeSums, Experience, Objective
 from ray_a3c.algorithm.rewards import OUTLIER_RATIO
 from ray_a3c.algorithm.rollout import Rollout
 from ray_a3c.config import Config
 from ray_a3c.envs.contract import Envs
-from ray_a3c.messages import Reply, RolloutStats, WorkerId
+from ray_a3c.messages import Pace
 from ray_a3c.models.network import Network
 from ray_a3c.models.statistics import Moments, Statistics
-from ray_a3c.worker.batches import Batch, PolicyBatch
-from ray_a3c.worker.collector import Collector
+from ray_a3c.worker.collector import Played
+from ray_a3c.worker.window import Window
 
 
-class BatchMaker:
-    """Turns one policy's rollouts into batches."""
+class Collecting(Protocol):
+    """Acts for one agent or for several. `end` gives a rollout for each policy."""
 
-    def __init__(self, network: Network, rows: int, warn: Callable[[str], None]) -> None:
-        self._network = network
+    def begin(self, length: int, correlation_time: float) -> None: ...
+
+    def play(self, goes_on: Callable[[], bool], played: Played) -> None: ...
+
+    def end(self) -> list[Rollout]: ...
+
+
+class PolicyData:
+    """One policy's window and statistics."""
+
+    def __init__(self, network: Network, random: np.random.Generator, warn: Callable[[str], None]) -> None:
+        self.network = network
+        self.window = Window(random)
+        self.known = Statistics()
+        """The run's statistics, with those that have yet to be pushed."""
+        self.unsent: Statistics | None = None
         self._warn = warn
-        self._episode_sums = EpisodeSums(np.zeros(rows), np.zeros(rows))
+        self._episode_sums = EpisodeSums(np.zeros(1), np.zeros(1))
 
-    def lacks_statistics(self, known: Statistics, config: Config) -> bool:
-        leaves = self._network.leaves_to_measure(known)
+    def lacks_statistics(self, config: Config) -> bool:
+        known = self.known
+        leaves = self.network.leaves_to_measure(known)
         return (config.normalize_rewards and not known.returns) or not known.observations.keys() >= set(leaves)
 
-    def make(
-        self, rollout: Rollout, objective: Objective, known: Statistics, episode_lengths: list[int]
-    ) -> tuple[PolicyBatch, Statistics]:
-        """Make a batch of a rollout that has a valid step, and measure its statistics."""
+    def measure(self, rollout: Rollout, objective: Objective, episode_lengths: list[int]) -> Experience:
+        """Take the statistics of a rollout that has a valid step."""
+        known, rewards = self.known, rollout.rewards[rollout.valid]
         events = Statistics(
             episode_lengths=Moments.of(np.array(episode_lengths)) if episode_lengths else None,
+            positive_reward_rate=Moments.of(rewards > 0) if correlation_time(objective.config, known) else None,
             termination_seen=bool(rollout.terminated.any()),
-            reward_variation_seen=known.reward_variation_seen or Moments.of(rollout.rewards[rollout.valid]).varies,
+            reward_variation_seen=known.reward_variation_seen or Moments.of(rewards).varies,
         )
-        may_centre = self._network.elapsed_head is not None
-        experience = objective.experience(rollout, known + events, self._episode_sums, may_centre)
-        self._episode_sums = experience.episode_sums
-        if experience.has_outliers:
+        may_centre = self.network.elapsed_head is not None
+        experience, measured = objective.experience(rollout, known + events, self._episode_sums, may_centre)
+        self._episode_sums = measured.episode_sums
+        if measured.has_outliers:
             self._warn(
                 f"a reward over {OUTLIER_RATIO:,.0f} times the usual size was clipped for training. Reported returns "
                 "keep it. If such rewards are meant, scale them down, or scale the others up."
             )
-        observed = self._network.measure(rollout.observations, rollout.valid, known)
-        return PolicyBatch(experience, self._network), events + experience.measured + observed
+        # With this rollout counted, the first reward of a sparse task is not divided by nearly zero.
+        self.count(events + measured.statistics + self.network.measure(rollout.observations, rollout.valid, known))
+        return experience
+
+    def count(self, measured: Statistics) -> None:
+        self.known += measured
+        self.unsent = measured if self.unsent is None else self.unsent + measured
+
+    def take_unsent(self) -> Statistics | None:
+        unsent, self.unsent = self.unsent, None
+        return unsent
 
 
 class Sampler:
-    def __init__(self, envs: Envs, network: Network, worker: WorkerId, seed: int, device: torch.device) -> None:
-        self._envs = envs
-        self._network = network
-        self._worker = worker
-        self._collector = Collector(envs, network, np.random.default_rng([seed, *worker, 1]), device)
-        self._maker = BatchMaker(network, envs.spec.count, envs.warn)
-        self._known = Statistics()
-        self._staggered = False
+    """Plays the steps that earn the next gradient, and puts each rollout into the windows when it is complete."""
 
-    def load(self, reply: Reply) -> None:
-        (self._known,) = reply.statistics
+    def __init__(self, envs: Envs, collector: Collecting, networks: list[Network], random: np.random.Generator) -> None:
+        self.policies = [PolicyData(network, random, envs.warn) for network in networks]
+        self.masked = False
+        self._random = random
+        self._staggered = False
+        self._envs = envs
+        self._collector = collector
+        self._left = 0
+        """The steps that the current rollout still has to take."""
+        self._credit = 0.0
+        self._episode_lengths: list[int] = []
 
     def needs_warm_up(self, config: Config) -> bool:
-        return self._maker.lacks_statistics(self._known, config)
+        """Whether no policy is ready to learn. An agent that rarely moves must not hold up the others."""
+        return all(policy.lacks_statistics(config) for policy in self.policies)
 
-    def sample(self, objective: Objective, cut_short: Callable[[int], bool]) -> Batch:
+    def play(self, objective: Objective, pace: Pace, cut_short: Callable[[float], bool]) -> Played:
+        """Take a share of a rollout's steps, such that a sample is in `epochs` gradients on average.
+
+        With one epoch, or while there is nothing to learn from, that is a whole rollout. `cut_short` is given the
+        share of the steps that is done.
+        """
         config = objective.config
-        known = self._known
-        self._network.set_statistics(known)
-        self._stagger_once(config)
-        correlation = correlation_time(config, known)
-        # Correlated noise harms locomotion, even in one rollout, so it waits until rewards are known to be sparse.
-        applied = correlation if known.positive_reward_rate else 0.0
-        rollout, episodes, env_seconds = self._collector.collect(config.rollout_length, cut_short, applied)
-        stats = RolloutStats(self._worker, int(rollout.valid.sum()), episodes, masked=rollout.masks is not None)
-        if not stats.steps:
-            return Batch({}, stats, env_seconds)
-        batch, measured = self._maker.make(rollout, objective, known, [episode.length for _, episode in episodes])
-        if correlation:
-            positive = rollout.rewards[rollout.valid] > 0
-            measured = replace(measured, positive_reward_rate=Moments.of(positive.astype(float)))
-        return Batch({0: batch}, replace(stats, statistics=(measured,)), env_seconds)
+        held = max(policy.window.rollouts for policy in self.policies)
+        whole = config.epochs == 1 or not held
+        if whole:
+            wanted = self._left or config.rollout_length
+        else:
+            self._credit += config.rollout_length * min(pace.rollouts, held) / config.epochs
+            wanted, self._credit = int(self._credit), self._credit % 1
+            if BURST and wanted <= config.rollout_length / 2:
+                self._burst = getattr(self, "_burst", 0) + wanted
+                wanted = 0
+                if self._burst >= config.rollout_length:
+                    wanted = config.rollout_length
+                    self._burst -= wanted
+        played, taken, is_cut = Played(), 0, False
 
-    def _stagger_once(self, config: Config) -> None:
-        """If all episodes have one length, cut each env's next one at random, so that a batch holds every phase."""
-        lengths = self._known.episode_lengths
-        if config.batch_size and lengths and lengths.count >= 4 and not self._staggered:
+        def goes_on() -> bool:
+            nonlocal taken, is_cut
+            taken += 1
+            self._left -= 1
+            is_cut = cut_short(taken / wanted)
+            return taken < wanted and self._left > 0 and not is_cut
+
+        while taken < wanted and not is_cut:
+            if not self._left:
+                self._begin_rollout(config)
+            earlier = len(played.episodes)
+            self._collector.play(goes_on, played)
+            self._episode_lengths += [episode.length for _, episode in played.episodes[earlier:]]
+            if whole or not self._left:
+                self._end_rollout(objective, pace)
+        return played
+
+    def _begin_rollout(self, config: Config) -> None:
+        for policy in self.policies:
+            policy.network.set_statistics(policy.known)
+        known = self.policies[0].known
+        lengths = known.episode_lengths
+        if STAGGER and config.batch_size and lengths and lengths.count >= 4 and not self._staggered:
             self._staggered = True
             if not lengths.varies and lengths.mean > 2 * config.rollout_length:
-                random = np.random.default_rng([config.seed, *self._worker, 2])
-                self._envs.cut_at = random.integers(1, lengths.mean + 1, self._envs.spec.count)
+                self._envs.cut_at = self._random.integers(1, lengths.mean + 1, self._envs.spec.count)
+        self._left = config.rollout_length
+        # Correlated noise harms locomotion, even in one rollout, so it waits until rewards are known to be sparse.
+        self._collector.begin(self._left, correlation_time(config, known) if known.positive_reward_rate else 0.0)
+
+    def _end_rollout(self, objective: Objective, pace: Pace) -> None:
+        lengths = self._episode_lengths if self._envs.spaces.agents is None else []
+        self._left, self._episode_lengths = 0, []
+        warming_up = self.needs_warm_up(objective.config)
+        for policy, rollout in zip(self.policies, self._collector.end(), strict=True):
+            is_ready = not policy.lacks_statistics(objective.config)
+            experience = policy.measure(rollout, objective, lengths) if rollout.valid.any() else None
+            self.masked |= rollout.masks is not None
+            if not warming_up:
+                policy.window.add(experience if is_ready else None, pace.window)
+
+
+BURST = 0
+STAGGER = 0

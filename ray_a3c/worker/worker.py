@@ -6,14 +6,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ray_a3c.algorithm.objective import Objective
 from ray_a3c.algorithm.optimizers import Optimizer
@@ -22,19 +20,23 @@ from ray_a3c.envs.adapters.building import build_envs
 from ray_a3c.envs.context import EnvContext
 from ray_a3c.envs.contract import EnvCallTimer, Envs, EnvsSpec
 from ray_a3c.envs.sources.source import EnvSource
-from ray_a3c.messages import Commands, Gradient, GradientInfo, Reply, RolloutStats, RunSpec, Versions, WorkerId
+from ray_a3c.messages import Commands, Gradient, GradientInfo, Pace, Reply, RolloutStats, RunSpec, Versions, WorkerId
 from ray_a3c.models.devices import CPU, flushing_denormals, host_view, uses_bfloat16
 from ray_a3c.models.flat import FlatWeights
-from ray_a3c.models.policy_set import PolicySet, build_model
+from ray_a3c.models.policy_set import PolicySet, build_model, networks_of
 from ray_a3c.models.saved_policy import PolicyState
-from ray_a3c.worker.batches import Batch, PolicyBatch
+from ray_a3c.models.statistics import Statistics
+from ray_a3c.worker.batches import Batch
+from ray_a3c.worker.collector import Collector, Played
 from ray_a3c.worker.env_calls import EnvCaller
-from ray_a3c.worker.sampler import Sampler
+from ray_a3c.worker.sampler import Collecting, Sampler
 from ray_a3c.worker.work_timer import WorkTimer
 
 if TYPE_CHECKING:
-    from ray_a3c.worker.multi_agent.sampler import MultiAgentSampler
+    from ray_a3c.worker.multi_agent.matchmaking import Matchmaker
 
+NOISE_INTERVAL = 16
+"""One gradient in so many takes a second backward pass, to measure its noise."""
 T = TypeVar("T")
 _WORK = {"act": "the model's forward pass", "gradient": "the model's gradient", "update": "the optimiser's step"}
 
@@ -43,7 +45,7 @@ class Link(Protocol):
     """What a runner offers a worker, besides carrying its pushes."""
 
     def should_stop(self) -> bool:
-        """Whether to cut the current rollout short."""
+        """Whether to stop acting at once."""
 
     def ask(self, method: Callable[..., T | None], *arguments: Any) -> Future[T]:
         """Call a method of the learner's mode, and again at each change there until it returns a value."""
@@ -82,11 +84,14 @@ class Worker:
         self.weights = FlatWeights(self.network, device)
         self._envs = envs
         self._bfloat16 = uses_bfloat16(spec.config, self.network, device)
-        self._sampler = self._make_sampler(spec, device)
+        self._matchmaker: Matchmaker | None = None
+        acting, drawing = (np.random.default_rng([spec.config.seed, *worker_id, stream]) for stream in (1, 2))
+        self._sampler = Sampler(envs, self._make_collector(spec, acting, device), networks_of(self.network), drawing)
+        self._pace = Pace()
+        self._played = Played()
         self._warnings_sent = 0
         self._version = -1
         self._commands = Commands(version=-1)
-        self._new_settings: dict[str, Any] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._pushed_at: float | None = None
         self._env_caller = EnvCaller(envs, self._answer_call)
@@ -107,52 +112,66 @@ class Worker:
         return self._sampler.needs_warm_up(self.config)
 
     def load(self, reply: Reply) -> None:
-        """Take up a reply. The weights apply at once, and the statistics from the next rollout on."""
+        """Take up a reply. The weights apply at once, and the normalisers' statistics from the next rollout on."""
         if self._pushed_at is not None:
             self._seconds["wait"] += time.perf_counter() - self._pushed_at
         if reply.weights is not None:
             self.weights.values.copy_(host_view(reply.weights))
         self._version = reply.version
-        self._sampler.load(reply)
+        self._pace = reply.pace
+        for policy, statistics in zip(self._sampler.policies, reply.statistics, strict=True):
+            policy.known = statistics
+        if self._matchmaker:
+            self._matchmaker.set_pool(reply.opponents or {})
         if reply.commands:
             self.obey(reply.commands)
 
     def obey(self, commands: Commands) -> None:
-        """Make new calls to the envs at once. New settings apply from the next rollout on."""
+        """Take up new settings, and make new calls to the envs."""
         if commands.version > self._commands.version:
             self._commands = commands
-            self._new_settings = commands.settings
+            self.objective = Objective(self.config.model_copy(update=commands.settings))
             self._env_caller.catch_up(commands.calls)
 
-    def collect(self, preempted: Callable[[int], bool] = lambda steps: False) -> Batch:
-        """Collect one rollout with the current weights. `preempted`, given its steps so far, may cut it short."""
+    def act(self, preempted: Callable[[float], bool] = lambda share: False) -> None:
+        """Take the steps that come before the next gradient. `preempted`, given the share done, may cut them short."""
 
-        def cut_short(steps: int) -> bool:
+        def cut_short(share: float) -> bool:
             self.timer.lap()
-            return self.link.should_stop() or preempted(steps)
+            return self.link.should_stop() or preempted(share)
 
         with self.timed("act"):
-            if self._new_settings:
-                self.objective = Objective(self.config.model_copy(update=self._new_settings))
-                self._new_settings = {}
-            batch = self._sampler.sample(self.objective, cut_short)
-            self._seconds["env"] += batch.env_seconds
-            self._seconds["act"] -= batch.env_seconds
-            return batch
+            self._played = self._sampler.play(self.objective, self._pace, cut_short)
+            self._seconds["env"] += self._played.env_seconds
+            self._seconds["act"] -= self._played.env_seconds
 
     def warm_up(self) -> RolloutStats:
-        return self._stamped(self.collect().stats)
+        self.act()
+        return self._news()
 
-    def gradient(self, batch: Batch, epoch: int) -> Gradient:
-        """Compute the gradient of the loss at the current weights. In epoch 0 those must be the weights that acted."""
+    def draw(self) -> list[Batch]:
+        """Draw from the windows. A policy with nothing to learn from has no batch, and its weights are not touched."""
+        batches = []
+        for policy in self._sampler.policies:
+            if experience := policy.window.draw(self._pace.rollouts):
+                batches.append(Batch(experience, policy.network, self.objective, policy.known, self._bfloat16))
+                if measured := batches[-1].targets.measured:
+                    policy.count(Statistics(advantages=measured))
+        return batches
+
+    def gradient(self) -> Gradient:
+        """The gradient of the policies' losses at the current weights."""
         with self.timed("gradient"), torch.enable_grad(), flushing_denormals():
-            results = [self._loss(each, epoch) for each in batch.policies.values()]
+            batches = self.draw()
+            results = [self.objective.loss(batch.predictions, batch.targets) for batch in batches]
+            metrics = _mean_by_name([own | batch.metrics for (_, own), batch in zip(results, batches, strict=True)])
+            noise = self._noise(batches) if (self.sent + self.id.index) % NOISE_INTERVAL == 0 else None
             flat, touched = self.weights.gradient([loss for loss, _ in results])
-            metrics = _mean_by_name([own for _, own in results])
             metrics["gradient_norm"] = torch.linalg.vector_norm(flat).item()
         self.sent += 1
-        stats = self._stamped(_with_advantage_statistics(batch) if epoch == 0 else RolloutStats(self.id))
-        info = GradientInfo(self.sent, self._version, batch.samples, stats, metrics, epoch + 1 == self.config.epochs)
+        samples = sum(batch.samples for batch in batches)
+        rollouts = min(self._pace.rollouts, max(policy.window.rollouts for policy in self._sampler.policies))
+        info = GradientInfo(self.sent, self._version, samples, self._news(), metrics, rollouts, noise)
         return Gradient(flat.cpu().numpy(), np.array(touched), (info,))
 
     def warn(self, warning: str) -> None:
@@ -170,46 +189,39 @@ class Worker:
             yield
         self._seconds[phase] += time.perf_counter() - started
 
-    def _loss(self, batch: PolicyBatch, epoch: int) -> tuple[Tensor, dict[str, float]]:
-        predictions = batch.predict(self._bfloat16)
-        if epoch == 0:
-            values = batch.values_and_next(predictions)
-            batch.targets = self.objective.targets(batch.experience, predictions.log_probs, *values)
-        loss, metrics = self.objective.loss(predictions, batch.targets)
-        return loss, metrics | batch.metrics
+    def _noise(self, batches: list[Batch]) -> float | None:
+        """The squared norm of the gradient's noise. With half of the samples negated, the signal cancels."""
+        losses = [self.objective.loss(*batch.with_half_negated())[0] for batch in batches]
+        flat, _ = self.weights.gradient(losses, keep_graph=True)
+        return torch.dot(flat, flat).item() if losses else None
 
     def _answer_call(self, number: int, error: Exception | None) -> None:
         self.link.ask(lambda mode, *answer: mode.learner.commands.answer(*answer), self.id, number, error)
 
-    def _make_sampler(self, spec: RunSpec, device: torch.device) -> "Sampler | MultiAgentSampler":
+    def _make_collector(self, spec: RunSpec, random: np.random.Generator, device: torch.device) -> Collecting:
         if not isinstance(self.network, PolicySet):
-            return Sampler(self._envs, self.network, self.id, spec.config.seed, device)
+            return Collector(self._envs, self.network, random, device)
+        from ray_a3c.worker.multi_agent.collector import MultiAgentCollector
         from ray_a3c.worker.multi_agent.matchmaking import Matchmaker
-        from ray_a3c.worker.multi_agent.sampler import MultiAgentSampler
 
-        matchmaker = Matchmaker(spec, self.id, self._fetch_past_policy)
-        return MultiAgentSampler(self._envs, self.network, self.id, spec.config.seed, device, matchmaker)
+        self._matchmaker = Matchmaker(spec, self.id, self._fetch_past_policy)
+        return MultiAgentCollector(self._envs, self.network, random, device, self._matchmaker)
 
     def _fetch_past_policy(self, number: int) -> PolicyState | None:
         # A link asks again for as long as the answer is None, so the answer is a list.
         return self.link.ask(lambda mode, number: [mode.learner.past_policy(number)], number).result()[0]
 
-    def _stamped(self, stats: RolloutStats) -> RolloutStats:
-        """Add the faults, warnings and time since the last push, and begin to time the wait for the reply."""
+    def _news(self) -> RolloutStats:
+        """All that has happened since the last push. The wait for the reply is timed from here."""
+        played, self._played = self._played, Played()
         faults, self._envs.faults = self._envs.faults, []
         warnings = self._envs.warnings[self._warnings_sent :]
         self._warnings_sent += len(warnings)
-        stamped = replace(stats, faults=faults, warnings=warnings, seconds=dict(self._seconds))
-        self._seconds.clear()
+        seconds, self._seconds = dict(self._seconds), defaultdict(float)
+        measured = tuple(policy.take_unsent() for policy in self._sampler.policies)
         self._pushed_at = time.perf_counter()
-        return stamped
-
-
-def _with_advantage_statistics(batch: Batch) -> RolloutStats:
-    statistics = list(batch.stats.statistics)
-    for policy, each in batch.policies.items():
-        statistics[policy] += each.targets.measured
-    return replace(batch.stats, statistics=tuple(statistics))
+        masked = self._sampler.masked
+        return RolloutStats(self.id, played.steps, played.episodes, measured, faults, masked, seconds, warnings)
 
 
 def _mean_by_name(rows: list[dict[str, float]]) -> dict[str, float]:

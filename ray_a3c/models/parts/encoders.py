@@ -44,6 +44,14 @@ def dense(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     return orthogonal(nn.Linear(inputs, outputs), gain)
 
 
+class Tanh(nn.Module):
+    """tanh(x) = 2 * sigmoid(2x) - 1. On AMD's CPUs, torch's own tanh takes ten times as long as its sigmoid."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        gate = (values + values).sigmoid_()
+        return torch.add(gate.new_full((), -1), gate, alpha=2)
+
+
 class MLP(nn.Module):
     """Two layers over all its inputs, flattened and concatenated. Each ends in tanh, or in LayerNorm and ReLU."""
 
@@ -55,7 +63,7 @@ class MLP(nn.Module):
         self.first = dense(size, width)
         self.second = dense(width, width)
         self.activations = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(width), nn.ReLU()) if layer_norm else nn.Tanh() for _ in range(2)
+            nn.Sequential(nn.LayerNorm(width), nn.ReLU()) if layer_norm else Tanh() for _ in range(2)
         )
 
     def forward(self, inputs: list[Tensor]) -> Tensor:

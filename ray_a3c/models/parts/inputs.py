@@ -34,8 +34,8 @@ class Scaled(nn.Module):
 
     def set_moments(self, moments: Moments, architecture: Architecture) -> None:
         floor = (architecture.relative_epsilon * moments.mean) ** 2 + architecture.epsilon
-        self.shift.copy_(torch.tensor(moments.mean))
-        self.scale.copy_(torch.tensor((moments.variance + floor) ** -0.5))
+        self.shift.copy_(torch.tensor(moments.mean, dtype=torch.float64))
+        self.scale.copy_(torch.tensor(np.add(moments.variance, floor) ** -0.5))
 
     def forward(self, raw: Tensor) -> Tensor:
         if not self.normalise:

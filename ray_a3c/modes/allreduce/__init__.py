@@ -40,17 +40,13 @@ class Allreduce(RoundBasedMode):
         with contextlib.closing(Replica(worker)) as replica:
             while not reply.stop:
                 collective.enter(reply.group)
-                batch = worker.collect(collective.is_preempted)
-                for epoch in range(worker.config.epochs):
-                    collective.enter(reply.group)
-                    gradient = worker.gradient(batch, epoch)
-                    mean = collective.average(gradient)
-                    reply = yield gradient.without_values(lost=mean is None)
-                    worker.load(reply)
-                    if mean is not None and reply.lr is not None:
-                        replica.step(mean, reply.lr)
-                    if reply.stop:
-                        break
+                worker.act(collective.is_preempted)
+                gradient = worker.gradient()
+                mean = collective.average(gradient)
+                reply = yield gradient.without_values(lost=mean is None)
+                worker.load(reply)
+                if mean is not None and reply.lr is not None:
+                    replica.step(mean, reply.lr)
 
     def on_round(self, pushes: list[Push]) -> None:
         complete = {worker for push in pushes for worker in push.workers} == set(self._group.ranks)

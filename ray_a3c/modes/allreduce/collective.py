@@ -19,8 +19,8 @@ from ray_a3c.messages import Gradient, Group
 from ray_a3c.worker.work_timer import LEAST_PATIENCE, PATIENCE_RATIO
 from ray_a3c.worker.worker import Worker
 
-MIN_ROLLOUT_FRACTION = 0.25
-"""DD-PPO (Wijmans et al. 2020) pre-empts no rollout before it has this share of its steps."""
+MIN_SHARE_DONE = 0.25
+"""DD-PPO (Wijmans et al. 2020) pre-empts no rank before it has taken this share of the round's steps."""
 _TIMEOUT = timedelta(days=1)  # a slow env is no failure; it is the learner that ends a wait for a dead rank
 
 
@@ -130,9 +130,9 @@ class Collective:
             options._devices, options._threads = [backend.create_device(hostname=ray.util.get_node_ip_address())], 1
         return backend(self._rendezvous, self._rank, self._size, options)
 
-    def is_preempted(self, steps: int) -> bool:
+    def is_preempted(self, share_done: float) -> bool:
         share = self._worker.config.preempt_fraction
-        if share is None or steps < MIN_ROLLOUT_FRACTION * self._worker.config.rollout_length:
+        if share is None or share_done < MIN_SHARE_DONE:
             return False
         enough = math.ceil(share * self._size)
         return enough < self._size and self._store.add("finished", 0) - self._rounds * self._size >= enough
