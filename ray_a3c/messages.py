@@ -156,12 +156,14 @@ class Group:
 
 
 class Pace(NamedTuple):
-    """How a worker uses its experience at this stage of the run. Both are in rollouts."""
+    """How experience is used at this stage of the run. All three are counted in a worker's rollouts."""
 
     window: int = 1
-    """How far back it draws."""
+    """How far back a worker draws."""
     rollouts: int = 1
     """The size of each gradient."""
+    batch: int = 1
+    """The size of an update of `a3c`."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,7 @@ class Reply:
     weights: np.ndarray | None
     statistics: tuple[Statistics, ...]
     stop: bool
-    pace: Pace = Pace()  # noqa: RUF009
+    pace: Pace = Pace()
     commands: Commands | None = None
     lr: float | None = None
     """In modes whose workers make the updates: the learning rate for the pushed gradient, or None to drop it."""

@@ -19,6 +19,7 @@ from safetensors.numpy import load_file
 
 from ray_a3c import Config
 from ray_a3c.envs.contract import EnvCallTimer
+from ray_a3c.learner.learner import Learner
 from ray_a3c.messages import Commands, Gradient, GradientInfo, Probe, RolloutStats, WorkerId
 from ray_a3c.models.devices import CPU
 from ray_a3c.modes.a3c import A3C
@@ -71,8 +72,25 @@ def make_worker(spec, envs, device=CPU):
 
 
 def collected(worker):
-    """The next batch of a single agent's worker."""
-    return worker.collect().policies[0]
+    """The batch of a single agent's worker after its next steps. It must have no normaliser left to warm up."""
+    worker.act()
+    return worker.draw()[0]
+
+
+def warmed_up(config):
+    """A learner, and a worker that has its weights and the statistics of one rollout."""
+    spec, envs = parts(config)
+    learner, worker = Learner(spec), make_worker(spec, envs)
+    worker.load(learner.reply())
+    if worker.needs_warm_up:
+        learner.admit(worker.warm_up())
+        worker.load(learner.reply())
+    return learner, worker
+
+
+def next_gradient(worker):
+    worker.act()
+    return worker.gradient()
 
 
 def pushes(worker, reply, count):

@@ -8,12 +8,13 @@ import heapq
 import pickle
 import time
 
-from ray_a3c.messages import WorkerId
 from ray_a3c.modes.base import Replies
 from ray_a3c.runtime.serial import SerialRunner
 
 SERVING_SECONDS = 60e-6
+"""What the pipe and the event loop cost the learner for each push."""
 WAKING_SECONDS = 50e-6
+"""Until a sleeping process runs. `check_clock.py` compares the whole with real actors."""
 
 
 class ClockedRunner(SerialRunner):

@@ -1,7 +1,8 @@
 """Trains on tasks over seeds and numbers of simulated workers, one process a core, and prints a table.
 
 Each result is appended to a file under a key made of its settings and the code, so an interrupted study goes on
-where it stopped, and nothing runs twice. Other work on the machine does not change the results.
+where it stopped, and nothing runs twice. Other work on the machine does not change the results, except
+with --clock, which orders the workers' turns by their real costs.
 """
 
 import argparse
@@ -40,18 +41,20 @@ class Run:
     changes: dict[str, Any]
     """Settings, and under names with dots, constants of the package."""
     code: str
+    clocked: bool
 
     @property
     def key(self) -> str:
         return hashlib.sha256(json.dumps([self.arguments, self.code], sort_keys=True).encode()).hexdigest()[:16]
 
     @property
-    def arguments(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def arguments(self) -> tuple[dict[str, Any], dict[str, Any], bool]:
         task = TASKS[self.task]
         settings = {"env": task.env, "total_steps": task.steps, "workers": self.workers, "seed": self.seed}
         settings |= task.settings | ({"stop_return": task.good} if task.stops else {})
         constants = {name: value for name, value in self.changes.items() if "." in name}
-        return settings | {key: value for key, value in self.changes.items() if key not in constants}, constants
+        settings |= {key: value for key, value in self.changes.items() if key not in constants}
+        return settings, constants, self.clocked
 
 
 def code_digest(package: Path) -> str:
@@ -107,18 +110,20 @@ def interval(estimates: np.ndarray) -> str:
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
-    """A task that stops at a score shows the steps of one worker, which are infinite if it never got there."""
+    """A task that stops at a score shows its steps, or its seconds on the clock, which are infinite if it never got there."""
     random = np.random.default_rng(0)
     normalised = []
     print("| Task | Workers | Measure | Median | Worst | 95% interval | By seed |\n" + "|---" * 7 + "|")
     for (name, workers), group in itertools.groupby(rows, lambda row: (row["task"], row["workers"])):
         task = TASKS[name]
         if task.stops:
-            values = [row["steps"] / max(workers, 1) / 1000 if row["solved"] else np.inf for row in group]
+            values = [row.get("seconds", row["steps"] / 1000) if row["solved"] else np.inf for row in group]
         else:
             values = [task.random if row["return"] is None else row["return"] for row in group]
             normalised.append([(value - task.random) / (task.good - task.random) for value in values])
-        measure, worst = ("k steps a worker", max(values)) if task.stops else ("return", min(values))
+        measure, worst = (
+            ("seconds" if rows[0]["clocked"] else "k steps", max(values)) if task.stops else ("return", min(values))
+        )
         cells = [f"{np.median(values):,.4g}", f"{worst:,.4g}", interval(np.median(resampled(values, random), axis=1))]
         print("", name, workers, measure, *cells, "; ".join(f"{value:,.4g}" for value in values), "", sep=" | ")
     if len(normalised) > 1:
@@ -134,6 +139,7 @@ def main() -> None:
     parser.add_argument("--workers", nargs="+", type=int, default=[2])
     parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102], help="These three are for tuning.")
     parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
+    parser.add_argument("--clock", action="store_true", help="Count the seconds, with a core for every worker.")
     parser.add_argument("--processes", type=int, default=usable_cpus())
     parser.add_argument("--results", type=Path, default=Path("runs/studies.jsonl"))
     arguments = parser.parse_args()
@@ -142,7 +148,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         package = shutil.copytree(PACKAGE, Path(folder, "ray_a3c"))  # so that the checkout may change meanwhile
         code = code_digest(package)
-        runs = [Run(*each, changes, code) for each in itertools.product(tasks, arguments.workers, arguments.seeds)]
+        combinations = itertools.product(tasks, arguments.workers, arguments.seeds)
+        runs = [Run(*each, changes, code, arguments.clock) for each in combinations]
         run_missing(runs, package, arguments.results, arguments.processes)
     results = read_results(arguments.results)
     print(f"Code {code}, with {changes or 'default settings'}, on seeds {arguments.seeds}:\n")

@@ -29,8 +29,6 @@ MIN_UNREWARDED_STD = 1.0
 
 With 0.1, FrozenLake8x8 fails on half of the seeds.
 """
-TRACE = 1
-RHO = 1
 
 
 class EpisodeSums(NamedTuple):
@@ -151,11 +149,11 @@ class Objective:
         config, rollout = self.config, experience.rollout
         valid = rollout.valid
         log_ratios = log_probs.detach().cpu().numpy().reshape(valid.shape) - rollout.log_probs
-        ratios = np.exp(np.minimum(log_ratios, 0) * TRACE)
+        ratios = np.exp(np.minimum(log_ratios, 0))
         rewards, elapsed = self._in_critics_units(experience, known)
         estimates = Estimates(rewards, values, next_values, ratios)
         critic_lambda = config.gae_lambda if config.critic_lambda is None else config.critic_lambda
-        value_errors = self._gae(rollout, estimates, critic_lambda) * ratios**RHO
+        value_errors = self._gae(rollout, estimates, critic_lambda) * ratios
         returns = values + value_errors
 
         advantages = self.advantages(rollout, estimates).numpy()

@@ -106,8 +106,6 @@ class Envs(ABC):
         self.spec = spec
         self.masks: np.ndarray | None = None
         """The action masks, [B, categories], from the first time that an env gives a mask."""
-        self.cut_at: np.ndarray | None = None
-        """For each env, a length at which to cut its current episode short, unscored. A vector env cannot."""
         self.faults: list[str] = []
         self.warnings: list[str] = []
         """What the user should be told. The worker sends these to the driver, which logs them."""

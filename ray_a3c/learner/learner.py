@@ -14,8 +14,7 @@ from ray_a3c.learner.averaging import GradientMean
 from ray_a3c.learner.best import BestPolicy
 from ray_a3c.learner.commands import CommandLog
 from ray_a3c.learner.ledger import Ledger
-from ray_a3c.learner.metrics import NoiseScale
-from ray_a3c.learner.pace import pace_of
+from ray_a3c.learner.pace import NoiseScale, pace_of
 from ray_a3c.learner.pool import OpponentPool
 from ray_a3c.learner.reporter import Reporter
 from ray_a3c.learner.state import TrainingState
@@ -76,7 +75,7 @@ class Learner:
     @property
     def has_batch(self) -> bool:
         """Whether the pending gradients are enough for an update of a3c."""
-        return self.pending + sum(max(info.rollouts - 1, 0) for info in self._pending_infos) >= self._batch
+        return self.pending + sum(max(info.rollouts - 1, 0) for info in self._pending_infos) >= self._pace.batch
 
     @property
     def stop_reason(self) -> str | None:
@@ -239,7 +238,7 @@ class Learner:
             self.stop_rule.hold_or_release_weights(self.config)
 
     def _set_pace(self) -> None:
-        self._pace, self._batch = pace_of(self.config, self.state.env_steps, len(self.workers))
+        self._pace = pace_of(self.config, self.state.env_steps, len(self.workers), self._noise_scale)
 
     def _follow_kl(self) -> None:
         """Adapt the learning rate to this update's gradients. Each counts as its share of a batch's epochs."""

@@ -22,30 +22,6 @@ MEANS = (
     "staleness_mean",
 )
 PHASES = ("env", "act", "gradient", "update", "wait")
-NOISE_MEMORY = 100
-"""The noise scale follows about so many measurements."""
-MAX_NOISE_SCALE = 1e6
-"""What is reported while the signal is too faint to measure."""
-
-
-class NoiseScale:
-    """Estimates the gradient noise scale (McCandlish et al. 2018) from E|g|^2 = signal + noise / samples."""
-
-    def __init__(self) -> None:
-        self._signal = self._noise = 0.0
-
-    def add(self, info: GradientInfo) -> None:
-        if info.noise is not None and math.isfinite(info.noise):
-            norm = info.metrics["gradient_norm"]
-            # Each measurement has the same weight, as the norms of a run's gradients differ by orders of magnitude.
-            if total := norm * norm + info.noise:
-                self._signal += (norm * norm - info.noise) / total - self._signal / NOISE_MEMORY
-                self._noise += info.noise * info.samples / total - self._noise / NOISE_MEMORY
-
-    @property
-    def samples(self) -> float | None:
-        """The estimate, or None until there is a gradient."""
-        return self._noise / max(self._signal, self._noise / MAX_NOISE_SCALE) if self._noise else None
 
 
 class IntervalMetrics:

@@ -1,25 +1,60 @@
-"""How a run's windows and gradients grow as it goes on. Nothing here depends on its budget."""
+"""How a run's windows, gradients and batch grow as it goes on. Nothing here depends on its budget."""
 
 import math
 
 from ray_a3c.config import Config
-from ray_a3c.messages import Pace
+from ray_a3c.config.batch import default_gradients_per_update
+from ray_a3c.messages import GradientInfo, Pace
 
 WIDENING_STEPS = 20_000
-"""A window holds the root of the run's steps over this, in rollouts."""
-STALENESS = 4
-GROW = 0
-MAXW = 1000
+"""A window holds sqrt(steps / this) rollouts. One that is wide from the start holds the policy near old ones."""
+NOISE_SHARE = 0.25
+"""The batch may grow to this share of the noise scale, at which a run needs a quarter more samples than at best."""
+NOISE_MEMORY = 100
+"""The noise scale follows about so many measurements, and the batch follows it once there have been as many."""
+MAX_NOISE_SCALE = 1e6
+"""The estimate while the signal is too faint to measure."""
 
 
-def pace_of(config: Config, env_steps: int, workers: int) -> tuple[Pace, int]:
-    """The workers' pace, and the rollouts whose gradients make an update of a3c."""
+class NoiseScale:
+    """Estimates the gradient noise scale (McCandlish et al. 2018) from E|g|^2 = signal + noise / samples."""
+
+    def __init__(self) -> None:
+        self.measurements = 0
+        self._signal = self._noise = 0.0
+
+    def add(self, info: GradientInfo) -> None:
+        if info.noise is None:
+            return
+        norm = info.metrics["gradient_norm"]
+        # Each measurement is divided by its size, or one large gradient would outweigh hundreds.
+        if 0 < (size := norm * norm + info.noise) < math.inf:
+            self.measurements += 1
+            self._signal += (norm * norm - info.noise) / size - self._signal / NOISE_MEMORY
+            self._noise += info.noise * info.samples / size - self._noise / NOISE_MEMORY
+
+    @property
+    def samples(self) -> float | None:
+        """The estimate, or None until there is a measurement."""
+        if not self.measurements:
+            return None
+        return self._noise / self._signal if self._signal * MAX_NOISE_SCALE > self._noise else MAX_NOISE_SCALE
+
+
+def pace_of(config: Config, env_steps: int, workers: int, noise_scale: NoiseScale) -> Pace:
+    """A gradient grows with the window, up to `batch_size` and for as long as staleness stays within its bound."""
     gradients = config.gradients_per_update or 1
     if config.epochs == 1:
-        return Pace(), gradients
-    window = min(MAXW, max(1, round(math.sqrt(env_steps / WIDENING_STEPS))))
-    if config.mode == "a3c" and "gradients_per_update" not in (config.derived or ()):
-        return Pace(window), gradients
-    batch = gradients * (max(1, int(math.sqrt(env_steps / GROW))) if GROW else 1)
-    fewest = math.ceil((workers - 1) / STALENESS) if config.mode == "a3c" else 1
-    return Pace(window, max(1, min(window, batch // max(fewest, 1)))), batch
+        return Pace(batch=gradients)
+    window = max(1, round(math.sqrt(env_steps / WIDENING_STEPS)))
+    derived = config.derived or {}
+    is_a3c = config.mode == "a3c"
+    if not config.batch_size or "rollout_length" not in derived or (is_a3c and "gradients_per_update" not in derived):
+        return Pace(window, batch=gradients)  # the batch is the user's
+    growth = 1
+    if noise_scale.measurements >= NOISE_MEMORY:
+        growth = max(1, min(window, int(NOISE_SHARE * (noise_scale.samples or 0) / config.batch_size)))
+    batch = growth * gradients
+    fewest = default_gradients_per_update(workers) if is_a3c else 1
+    largest = config.batch_size // (config.envs_per_worker * config.rollout_length)
+    return Pace(window, max(1, min(window, largest, batch // fewest)), batch)

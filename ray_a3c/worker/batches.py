@@ -37,7 +37,9 @@ class Batch:
         valid = self.rollout.valid
         order = valid.T.cumsum().reshape(valid.T.shape).T
         signs = self._tensor(np.where(2 * order > self.samples, -1, 1).ravel())
-        return self.predictions._replace(auxiliary_losses={}), replace(self.targets, weights=self.targets.weights * signs)
+        return self.predictions._replace(auxiliary_losses={}), replace(
+            self.targets, weights=self.targets.weights * signs
+        )
 
     def _predict(self, bfloat16: bool) -> Predictions:
         network, rollout = self._network, self.rollout

@@ -41,7 +41,9 @@ def useful_workers(spec: RunSpec, envs: Envs) -> int:
     link = _Deadline()
     length = math.ceil(SAMPLES / envs.spec.count)
     trial = config.replace(rollout_length=length, normalize_observations=False, normalize_rewards=False)
-    worker = Worker(replace(spec, config=trial, network=replace(spec.network, config=trial)), WorkerId(0, 0), envs, link, Commands())
+    worker = Worker(
+        replace(spec, config=trial, network=replace(spec.network, config=trial)), WorkerId(0, 0), envs, link, Commands()
+    )
     link.time = time.monotonic() + MAX_SECONDS
     worker.act()
     played = worker.gradient().infos[0].rollout  # the first one is slow, as torch warms up

@@ -81,8 +81,6 @@ class Sampler:
     def __init__(self, envs: Envs, collector: Collecting, networks: list[Network], random: np.random.Generator) -> None:
         self.policies = [PolicyData(network, random, envs.warn) for network in networks]
         self.masked = False
-        self._random = random
-        self._staggered = False
         self._envs = envs
         self._collector = collector
         self._left = 0
@@ -108,12 +106,6 @@ class Sampler:
         else:
             self._credit += config.rollout_length * min(pace.rollouts, held) / config.epochs
             wanted, self._credit = int(self._credit), self._credit % 1
-            if BURST and wanted <= config.rollout_length / 2:
-                self._burst = getattr(self, "_burst", 0) + wanted
-                wanted = 0
-                if self._burst >= config.rollout_length:
-                    wanted = config.rollout_length
-                    self._burst -= wanted
         played, taken, is_cut = Played(), 0, False
 
         def goes_on() -> bool:
@@ -137,11 +129,6 @@ class Sampler:
         for policy in self.policies:
             policy.network.set_statistics(policy.known)
         known = self.policies[0].known
-        lengths = known.episode_lengths
-        if STAGGER and config.batch_size and lengths and lengths.count >= 4 and not self._staggered:
-            self._staggered = True
-            if not lengths.varies and lengths.mean > 2 * config.rollout_length:
-                self._envs.cut_at = self._random.integers(1, lengths.mean + 1, self._envs.spec.count)
         self._left = config.rollout_length
         # Correlated noise harms locomotion, even in one rollout, so it waits until rewards are known to be sparse.
         self._collector.begin(self._left, correlation_time(config, known) if known.positive_reward_rate else 0.0)
@@ -156,7 +143,3 @@ class Sampler:
             self.masked |= rollout.masks is not None
             if not warming_up:
                 policy.window.add(experience if is_ready else None, pace.window)
-
-
-BURST = 0
-STAGGER = 0

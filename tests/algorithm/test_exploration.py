@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
-from harness import collected, make_worker, parts, small
+from harness import collected, make_worker, parts, small, warmed_up
 from toy_envs import Anything
 
 from ray_a3c.learner.learner import Learner
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.quick
     [
         ({}, 0, 20 / 21),
         ({}, 150_000, 1.25 / 2.25),
-        ({"total_steps": 30_000}, 15_000, 1.25 / 2.25),
+        ({"total_steps": 160_000}, 150_000, 1.25 / 2.25),
         ({}, 200_000, 0),
         ({"epochs": 1}, 0, 0),
         ({"normalize_rewards": False}, 0, 0),
@@ -30,13 +30,14 @@ pytestmark = pytest.mark.quick
 def test_box_noise_is_correlated_early_in_a_run_and_keeps_its_size(settings, steps, correlation):
     """A new policy's mean is about 0, so its actions are its noise. Each rollout is of two steps."""
     spaces = {"observation_space": Discrete(2), "action_space": Tuple([Discrete(2), Box(-1, 1, (8,))])}
-    shape = {"envs_per_worker": 32, "rollout_length": 2, "epochs": 2, "total_steps": 10**6}
+    shape = {"envs_per_worker": 32, "rollout_length": 2, "epochs": 2, "normalize_observations": False}
     spec, envs = parts(small(Anything, env_kwargs=spaces, **shape | settings))
     worker = make_worker(spec, envs)
-    returns = Moments(steps, np.zeros(()), np.ones(())) if steps else None
+    returns = Moments(max(steps, 1), 0.0, 1.0)
     known = (Statistics(returns=returns, positive_reward_rate=Moments.of(np.zeros(1))),)
-    worker.load(dataclasses.replace(Learner(spec).reply(), statistics=known))
-    rollouts = [collected(worker).experience.rollout for _ in range(100)]
+    reply = dataclasses.replace(Learner(spec).reply(), statistics=known)
+    rollouts = [worker.load(reply) or collected(worker).rollout for _ in range(100 * spec.config.epochs)]
+    rollouts = rollouts[:: spec.config.epochs]
     choices, pushes = (np.concatenate([rollout.raw_actions[part] for rollout in rollouts]) for part in range(2))
     assert pushes.std() == pytest.approx(1, abs=0.05)
     assert np.corrcoef(pushes[1:].ravel(), pushes[:-1].ravel())[0, 1] == pytest.approx(correlation, abs=0.02)
@@ -50,11 +51,6 @@ def test_noise_is_correlated_only_while_few_steps_pay(every, reward, drifts):
         pushed = Anything(observation_space=Discrete(2), action_space=Box(-1, 1, (1,)))
         return gym.wrappers.TransformReward(pushed, lambda _: reward * (next(steps) % every == 0))
 
-    spec, envs = parts(small(env, envs_per_worker=2, rollout_length=100, epochs=2, total_steps=10**6))
-    learner, worker = Learner(spec), make_worker(spec, envs)
-    for expected in (False, drifts):  # the first rollout finds out how often they pay
-        worker.load(learner.reply())
-        batch = worker.collect()
-        learner.admit(batch.stats)
-        pushes = batch.policies[0].experience.rollout.raw_actions[0].numpy()
-        assert (np.corrcoef(pushes[1:].ravel(), pushes[:-1].ravel())[0, 1] > 0.5) == expected
+    _, worker = warmed_up(small(env, envs_per_worker=2, rollout_length=100, epochs=2))  # that finds how often they pay
+    pushes = collected(worker).rollout.raw_actions[0]
+    assert (np.corrcoef(pushes[1:].ravel(), pushes[:-1].ravel())[0, 1] > 0.5) == drifts

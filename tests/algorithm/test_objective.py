@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Discrete
-from harness import PLAIN, collected, column, make_worker, parts, saved, small
+from harness import PLAIN, collected, column, make_worker, next_gradient, parts, saved, small, warmed_up
 from stored_runs import Salary
 from toy_envs import Aim, Anything, Fixed
 
 from ray_a3c import Config, Objective, load_policy, train
-from ray_a3c.learner.learner import Learner
+from ray_a3c.algorithm.objective import Experience
 from ray_a3c.models.statistics import Moments, Statistics
 
 pytestmark = pytest.mark.quick
@@ -79,13 +79,12 @@ def test_the_critics_errors_are_not_scaled_up_while_rewards_are_rare(reward, rec
     def env():
         return gym.wrappers.TransformReward(Anything(Discrete(2), Discrete(2)), lambda _: reward)
 
-    spec, envs = parts(small(env, envs_per_worker=2, rollout_length=8, gamma=0, normalize_advantages=True))
-    worker = make_worker(spec, envs)
-    worker.load(Learner(spec).reply())
-    known = Statistics(nonzero_reward_rate=Moments(1024, np.array(recent_share), np.zeros(())))
-    experience = dataclasses.replace(collected(worker).experience, statistics=known)
+    _, worker = warmed_up(small(env, envs_per_worker=2, rollout_length=8, gamma=0, normalize_advantages=True))
+    known = Statistics(nonzero_reward_rate=Moments(1024, recent_share, 0.0))
+    rollout = collected(worker).rollout
     values = np.tile([error, -error], (8, 1))
-    targets = Objective(spec.config).targets(experience, torch.zeros(16), values, values)
+    experience = Experience(rollout, rollout.rewards, np.ones((8, 2)))
+    targets = worker.objective.targets(experience, known, torch.zeros(16), values, values)
     assert targets.advantages.tolist() == pytest.approx([-size, size] * 8, rel=1e-3)
 
 
@@ -97,13 +96,23 @@ def test_the_critic_has_a_lambda_of_its_own(critic_lambda, returns):
         return gym.wrappers.TransformReward(Anything(Discrete(2), Discrete(2)), lambda _: 1)
 
     settings = {"gamma": 0.5, "gae_lambda": 0, "critic_lambda": critic_lambda}
-    spec, envs = parts(small(env, envs_per_worker=1, rollout_length=3, **settings, **PLAIN))
-    worker = make_worker(spec, envs)
-    worker.load(Learner(spec).reply())  # all values are 0
-    batch = worker.collect()
-    worker.gradient(batch, 0)
-    targets = batch.policies[0].targets
+    _, worker = warmed_up(small(env, envs_per_worker=1, rollout_length=3, **settings, **PLAIN))
+    targets = collected(worker).targets  # all values are 0
     assert (targets.advantages.tolist(), targets.returns.tolist()) == ([1, 1, 1], returns)
+
+
+def test_steps_that_the_policy_has_turned_from_count_less_in_later_advantages_and_in_the_critics_targets():
+    """Each action had a probability of a half when it was taken, and has 1/4, 1/8 and 1 now."""
+
+    def env():
+        return gym.wrappers.TransformReward(Anything(Discrete(2), Discrete(2)), lambda _: 1)
+
+    _, worker = warmed_up(small(env, envs_per_worker=1, rollout_length=3, gamma=0.5, gae_lambda=1, **PLAIN))
+    rollout = dataclasses.replace(collected(worker).rollout, log_probs=np.log(np.full((3, 1), 0.5)))
+    experience, zeros = Experience(rollout, rollout.rewards, np.ones((3, 1))), np.zeros((3, 1))
+    targets = worker.objective.targets(experience, Statistics(), torch.tensor([1 / 4, 1 / 8, 1]).log(), zeros, zeros)
+    assert targets.advantages.tolist() == pytest.approx([1 + 0.5 * 1.5 / 4, 1.5, 1])
+    assert targets.returns.tolist() == pytest.approx([(1 + 0.5 * 1.5 / 4) / 2, 1.5 / 4, 1])
 
 
 def test_a_reward_at_the_far_end_of_a_slippery_lake_is_found_and_kept():
@@ -113,42 +122,32 @@ def test_a_reward_at_the_far_end_of_a_slippery_lake_is_found_and_kept():
 
 
 def test_a_stale_rollout_is_clipped_around_the_policy_that_acted():
-    spec, envs = parts(small(epochs=4))
-    worker, reply = make_worker(spec, envs), Learner(spec).reply()
-    worker.load(reply)
-    batch = worker.collect()
+    learner, worker = warmed_up(small(epochs=4))
+    reply = learner.reply()
+    worker.act()
     other = reply.weights + np.random.default_rng(0).normal(0, 0.1, reply.weights.shape).astype(np.float32)
     kls = []
     for epoch, weights in enumerate([reply.weights, other, other, reply.weights]):
         worker.load(dataclasses.replace(reply, version=2 * epoch, weights=weights))
-        kls.append(worker.gradient(batch, epoch).infos[0].metrics["approx_kl"])
-    assert kls[0] == kls[3] == 0 < kls[1] == kls[2]
+        kls.append(worker.gradient().infos[0].metrics["approx_kl"])
+    assert kls[0] == kls[3] < 1e-7 < 1e-3 < kls[1] == kls[2]
 
 
-def test_computing_a_gradient_changes_neither_the_batchs_statistics_nor_the_next_gradient():
-    spec, envs = parts(Config(env="Pendulum-v1", workers=0, envs_per_worker=4, rollout_length=16))
-    learner, worker = Learner(spec), make_worker(spec, envs)
-    learner.admit(worker.warm_up())
-    worker.load(learner.reply())
-    batch = worker.collect()
-    before = repr(batch.stats), repr(batch.policies[0].experience)
-    first, second = worker.gradient(batch, 0), worker.gradient(batch, 0)
-    assert (repr(batch.stats), repr(batch.policies[0].experience)) == before
+def test_computing_a_gradient_does_not_change_the_next():
+    _, worker = warmed_up(Config(env="Pendulum-v1", workers=0, envs_per_worker=4, rollout_length=16, batch_size=64))
+    first, second = next_gradient(worker), worker.gradient()
     np.testing.assert_array_equal(first.values, second.values)
     assert [each.infos[0].rollout.statistics[0].advantages.count for each in (first, second)] == [64, 64]
 
 
 @pytest.mark.parametrize("settings", [{"recurrent": "gru"}, {"model": lambda space: torch.nn.Linear(1, 4)}])
 def test_the_head_that_restores_a_values_offset_trains_no_shared_encoder(settings):
-    spec, envs = parts(small(Salary, **settings))
-    learner, worker = Learner(spec), make_worker(spec, envs)
-    learner.admit(worker.warm_up())
+    _, worker = warmed_up(small(Salary, **settings))
     gradients = []
-    worker.load(learner.reply())
-    batch = worker.collect()
+    worker.act()
     for weight in (0.0, 1.0):
         worker.network.elapsed_head.weight.data.fill_(weight)
-        gradients.append(torch.from_numpy(worker.gradient(batch, 0).values))
+        gradients.append(torch.from_numpy(worker.gradient().values))
     changed = {part.name for part in worker.weights.slices if not torch.equal(*map(part.view, gradients))}
     assert changed == {"elapsed_head.weight", "elapsed_head.bias"}
 
@@ -167,5 +166,5 @@ def test_each_of_the_objectives_three_terms_can_be_overridden():
     spec, envs = parts(small(gamma=0, **PLAIN))
     worker = make_worker(spec, envs)
     worker.objective = Mine(spec.config)
-    metrics = worker.gradient(worker.collect(), 0).infos[0].metrics  # each step pays 1, and all values are 0
+    metrics = next_gradient(worker).infos[0].metrics  # each step pays 1, and all values are 0
     assert (metrics["policy_loss"], metrics["value_loss"]) == (-10 * (2 + 1), 2**2)

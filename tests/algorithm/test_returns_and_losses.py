@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from harness import PLAIN, make_worker, parts, small
+from harness import PLAIN, make_worker, next_gradient, parts, small
 from hypothesis import given
 from hypothesis import strategies as st
 from toy_envs import FIXED_IDS
@@ -23,7 +23,7 @@ def test_time_limit_bootstraps_from_the_final_observation(env, ending, target):
     # The value is -50 for an episode's first observation, 0, and 10 for its final one, 1.
     worker.network.critic_encoder.forward = lambda inputs: (60 * inputs[0] - 50).expand(-1, 64) / 64
     worker.network.value_head.weight.data.fill_(1)
-    metrics = worker.gradient(worker.collect(), epoch=0).infos[0].metrics
+    metrics = next_gradient(worker).infos[0].metrics
     assert math.sqrt(metrics["value_loss"]) - 50 == pytest.approx(target, abs=1e-4)
 
 
@@ -32,6 +32,7 @@ def test_advantages_equal_the_sum_written_out(seed, gamma, gae_lambda):
     random = np.random.default_rng(seed)
     rewards, values, next_values = random.normal(size=(3, 9, 2))
     terminated, truncated, invalid = random.random((3, 9, 2)) < 0.2
+    ratios = random.random((9, 2))
     expected = np.zeros((9, 2))
     for (start, env), _ in np.ndenumerate(expected):
         for time in range(start, 9):
@@ -39,10 +40,13 @@ def test_advantages_equal_the_sum_written_out(seed, gamma, gae_lambda):
                 break
             future = 0 if terminated[time, env] else next_values[time, env]
             error = rewards[time, env] + gamma * future - values[time, env]
-            expected[start, env] += (gamma * gae_lambda) ** (time - start) * error
+            expected[start, env] += (
+                (gamma * gae_lambda) ** (time - start) * ratios[start + 1 : time + 1, env].prod() * error
+            )
             if terminated[time, env] or truncated[time, env]:
                 break
-    found = generalized_advantages(rewards, values, next_values, terminated, truncated, ~invalid, gamma, gae_lambda)
+    ends = terminated, truncated, ~invalid
+    found = generalized_advantages(rewards, values, next_values, *ends, ratios, gamma, gae_lambda)
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 

@@ -5,17 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from click.testing import CliRunner
-from harness import PLAIN_SGD, TESTS, gradient, parts, saved, simulated, small
+from harness import TESTS, parts, saved, simulated
 
 from ray_a3c import Config, resume, train
 from ray_a3c.cli import main
 from ray_a3c.config.settings import overridden
 from ray_a3c.learner.learner import Learner
-from ray_a3c.learner.metrics import NoiseScale
-from ray_a3c.messages import GradientInfo, Probe, RolloutStats, WorkerId
-from ray_a3c.modes.a3c import A3C
+from ray_a3c.messages import Probe, WorkerId
 from ray_a3c.runs.settings import read_settings
 from ray_a3c.training import resolve
 
@@ -95,46 +92,12 @@ def test_the_update_follows_the_workers_that_are_alive():
     assert learner.reply().commands.settings["rollout_length"] == 64
 
 
-def test_a_further_epoch_waits_for_the_update_and_a_new_rollout_does_not():
-    learner = Learner(parts(small(**PLAIN_SGD, gradients_per_update=3))[0])
-    mode = A3C(learner)
-    first, second, third = (learner.add_worker(WorkerId(index, -1)) for index in range(3))
-    assert mode.on_push(gradient(learner, 1, 1, worker=0, last_epoch=False)) == {}
-    assert mode.on_push(gradient(learner, 1, 1, worker=1)).keys() == {second}
-    replies = mode.on_push(gradient(learner, 1, 1, worker=2, last_epoch=False))
-    assert (replies.keys(), replies[first].version) == ({first, third}, 1)
-
-    assert mode.on_push(gradient(learner, 1, 2, worker=0, last_epoch=False)) == {}
-    learner.remove_worker(second, sent=1)
-    assert mode.on_leave(second).keys() == {first}
-    assert mode.on_push(gradient(learner, 1, 3, worker=0, last_epoch=False)) == {}
-
-
-def test_workers_that_all_wait_are_not_left_waiting():
-    runner = simulated(small(workers=2, epochs=3, gradients_per_update=5))
-    assert runner.learner.state.version == runner.learner.ledger["sent"] // 5 > 2
-
-
 def test_sixteen_workers_solve_cartpole_in_about_the_steps_of_two():
-    config = Config(env="CartPole-v1", workers=16, stop_return=400, total_steps=200_000, lr_decay_steps=10**6)
+    config = Config(env="CartPole-v1", workers=16, stop_return=400, total_steps=200_000)
     runner = simulated(config)
     assert runner.learner.stop_reason == "stop_return"
     assert max(report["staleness_mean"] for report in runner.reports) < 2
     assert any(report["gradient_noise_scale"] for report in runner.reports)
-
-
-def test_the_noise_scale_is_the_variance_over_the_squared_mean():
-    """Samples of 100 numbers, each with mean 0.5 and variance 9: 900 / 25."""
-    random, scale = np.random.default_rng(0), NoiseScale()
-    for _ in range(400):
-        sizes = [4, 4, 12, 20]
-        means = [random.normal(0.5, 3, (size, 100)).mean(axis=0) for size in sizes]
-        infos = [
-            GradientInfo(1, 0, size, RolloutStats(WorkerId(0, 0)), {"gradient_norm": np.linalg.norm(mean)})
-            for size, mean in zip(sizes, means, strict=True)
-        ]
-        scale.add(infos, torch.tensor(np.average(means, axis=0, weights=sizes)))
-    assert scale.samples == pytest.approx(36, rel=0.07)
 
 
 def test_a_cheap_env_gets_the_few_workers_that_help_and_a_costly_one_all(shared_ray, caplog):

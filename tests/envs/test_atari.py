@@ -6,7 +6,7 @@ from harness import Command, column, parts, small
 
 from ray_a3c import ConfigError, evaluate, make_env, train
 from ray_a3c.envs.sources import atari
-from ray_a3c.worker import sampler
+from ray_a3c.worker import worker
 
 pytestmark = pytest.mark.quick
 
@@ -65,11 +65,11 @@ class ThreeLives:
 
 
 def test_a_game_of_three_lives_is_one_episode_and_three_clipped_returns(monkeypatch):
-    batches, real = [], sampler.PolicyBatch
+    batches, real = [], worker.Batch
     monkeypatch.setattr(atari, "make_emulators", ThreeLives)
-    monkeypatch.setattr(sampler, "PolicyBatch", lambda *arguments: batches.append(arguments) or real(*arguments))
+    monkeypatch.setattr(worker, "Batch", lambda *arguments: batches.append(arguments) or real(*arguments))
     train(small("ALE/Breakout-v5", envs_per_worker=1, rollout_length=3, total_steps=6))
-    experience, _ = batches[1]  # the first only warms up the normaliser
+    experience = batches[0][0]
     rollout = experience.rollout
     assert column("run", "return", "episodes.csv") == [21, 21]
     assert experience.rewards.ravel().tolist() == [1, 1, 1]

@@ -10,7 +10,20 @@ import onnxruntime
 import pytest
 from click.testing import CliRunner
 from gymnasium.spaces import Discrete
-from harness import PLAIN, TESTS, assert_balanced, checkpoints, column, make_worker, parts, record, rows, saved, small
+from harness import (
+    PLAIN,
+    TESTS,
+    assert_balanced,
+    checkpoints,
+    column,
+    make_worker,
+    next_gradient,
+    parts,
+    record,
+    rows,
+    saved,
+    small,
+)
 from toy_games import FirstWins, Kuhn, Nim, Script, Simultaneous, kuhn_exploitability, take_one
 
 from ray_a3c import Config, ConfigError, compare, evaluate, export, load_policy, plot, resume, train
@@ -81,14 +94,14 @@ def test_a_worker_fetches_each_past_policy_once_and_trains_on_none_of_its_moves(
 
     worker.link.ask = ask
     worker.load(learner.reply())
-    worker.collect()  # its first games began before it knew of the pool
-    batches = [worker.collect() for _ in range(3)]
+    next_gradient(worker)  # its first games began before it knew of the pool
+    infos = [next_gradient(worker).infos[0] for _ in range(3)]
     assert asked == [0]
-    assert [(batch.stats.steps, batch.samples) for batch in batches] == [(32, 16)] * 3
-    assert sorted(episode.rated for _, episode in batches[0].stats.episodes) == [(0, 0)] * 8 + [(0, 1)] * 8
+    assert [(info.rollout.steps, info.samples) for info in infos] == [(32, 16)] * 3
+    assert sorted(episode.rated for _, episode in infos[0].rollout.episodes) == [(0, 0)] * 8 + [(0, 1)] * 8
     worker.load(Reply(1, None, (Statistics(),), stop=False, opponents={7: 1.0}))  # 7 has left the pool
-    worker.collect()
-    assert worker.collect().samples == 32
+    next_gradient(worker)
+    assert next_gradient(worker).samples == 32
 
 
 def test_self_play_finds_the_winning_moves_and_says_so_by_its_rating(nim):

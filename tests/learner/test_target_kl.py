@@ -18,14 +18,12 @@ def test_the_learning_rate_falls_while_the_kl_is_above_its_target_and_never_rise
     spec, _ = parts(small(lr=1, target_kl=0.01, gradients_per_update=gradients))
     learner, sequence = Learner(spec), itertools.count(1)
 
-    def lr_after(batches, kl, last_epoch=True):
+    def lr_after(batches, kl):
         for _ in range(batches * gradients):
-            MODES["a3c"](learner).on_push(
-                gradient(learner, 0, next(sequence), metrics={"approx_kl": kl}, last_epoch=last_epoch)
-            )
+            MODES["a3c"](learner).on_push(gradient(learner, 0, next(sequence), metrics={"approx_kl": kl}))
         return learner.lr
 
-    assert lr_after(20, 0.001) == lr_after(20, 0.01) == lr_after(20, 1.0, last_epoch=False) == 1
+    assert lr_after(20, 0.001) == lr_after(20, 0.01) == 1
     assert lr_after(20, 0.04) == pytest.approx(1 / 4)  # 4 to the power of -0.05, 20 times
     assert Learner(spec, learner.copy_state()).lr == learner.lr
     assert lr_after(20, 0.005) == pytest.approx(1 / 2)
@@ -36,7 +34,7 @@ def test_the_learning_rate_falls_while_the_kl_is_above_its_target_and_never_rise
 
 @pytest.mark.parametrize("mode", MODES)
 def test_target_kl_lowers_a_learning_rate_that_is_too_high(mode):
-    run = train(small("Pendulum-v1", mode=mode, epochs=4, lr=0.01, target_kl=1e-6, total_steps=1000))
+    run = train(small("Pendulum-v1", mode=mode, epochs=4, lr=0.01, target_kl=1e-6, total_steps=2000))
     assert column(run.run_dir, "lr")[-1] == pytest.approx(0.001)
 
 

@@ -164,9 +164,9 @@ def test_a_mask_holds_in_training_evaluation_act_and_export():
 def test_masks_of_nested_actions_through_each_adapter(env):
     actions = Dict(move=MultiDiscrete([2, 3]), force=Box(-1, 1, (1,)), tool=Discrete(2))
     mask = {"move": np.array([0, 1, 1, 0, 0]), "tool": np.array([0, 1])}
-    spec, envs = parts(anything(VECTOR, actions, env, mask, rollout_length=16))
-    rollout = collected(make_worker(spec, envs)).experience.rollout
-    _, moves, tools = (choices.numpy()[rollout.valid] for choices in rollout.raw_actions)
+    spec, envs = parts(anything(VECTOR, actions, env, mask, rollout_length=16, **PLAIN))
+    rollout = collected(make_worker(spec, envs)).rollout
+    _, moves, tools = (choices[rollout.valid] for choices in rollout.raw_actions)
     assert (moves == [1, 0]).all()
     assert (tools == 1).all()
 
@@ -210,9 +210,11 @@ def test_the_gradients_pass_remembers_what_acting_did(env):
     spec, envs = parts(anything(VECTOR, Box(-1, 1, (2,)), env, recurrent="lstm", **PLAIN))
     worker = make_worker(spec, envs)
     worker.network.distribution.parts[0].log_std.data.fill_(-50)  # so a choice is the policy's output itself
-    rollout = [collected(worker).experience.rollout for _ in range(2)][-1]
+    rollout = [collected(worker).rollout for _ in range(2)][-1]
     inputs = worker.network.prepare([torch.from_numpy(rollout.observations[0]).flatten(0, 1)])
     encoded = worker.network.encode(inputs)
-    outputs, _ = worker.network.decode(inputs, *encoded, rollout.first_state, torch.from_numpy(rollout.restarted))
+    outputs, _ = worker.network.decode(
+        inputs, *encoded, *map(torch.from_numpy, (rollout.first_state, rollout.restarted))
+    )
     assert rollout.first_state.any()
-    torch.testing.assert_close(outputs, rollout.raw_actions[0].flatten(0, 1), atol=1e-7, rtol=1e-4)
+    torch.testing.assert_close(outputs, torch.from_numpy(rollout.raw_actions[0]).flatten(0, 1), atol=1e-7, rtol=1e-4)

@@ -36,7 +36,7 @@ def test_simulated_workers_take_turns_in_an_order_that_the_seed_fixes(mode):
     assert first.learner.ledger["applied"] == first.learner.state.version * (5 if mode == "a2c" else 1)
 
 
-def test_a2c_waits_for_every_worker_but_one_that_left_and_lets_a_new_one_in_between_rollouts():
+def test_a2c_waits_for_every_worker_but_one_that_left_and_lets_a_new_one_into_the_next_round():
     learner = Learner(parts(small(**PLAIN_SGD, mode="a2c", lr=1))[0])
     learner.weights.values.zero_()
     mode = A2C(learner)
@@ -46,31 +46,23 @@ def test_a2c_waits_for_every_worker_but_one_that_left_and_lets_a_new_one_in_betw
     late = learner.add_worker(WorkerId(2, -1))
     assert mode.on_join(late) == {}
 
-    replies = mode.on_push(gradient(learner, 5, 1, samples=30, worker=1, last_epoch=False))
-    assert replies.keys() == {first, second}
+    replies = mode.on_push(gradient(learner, 5, 1, samples=30, worker=1))
+    assert replies.keys() == {first, second, late}
     np.testing.assert_array_equal(replies[first].weights, -4)
 
     assert mode.on_push(gradient(learner, 1, 2)) == {}
+    assert mode.on_push(gradient(learner, 1, 1, worker=2)) == {}
     assert mode.on_leave(second).keys() == {first, late}
     assert learner.state.version == 2
 
 
-@pytest.mark.parametrize("last_epochs", [(True, False), (False, True)])
-def test_a_nodes_mean_waits_for_the_update_if_any_of_its_workers_is_between_epochs(last_epochs):
-    learner = Learner(parts(small(**PLAIN_SGD, gradients_per_update=3))[0])
+def test_a3c_answers_every_push_at_once_and_updates_when_the_gradients_make_a_batch():
+    learner = Learner(parts(small(**PLAIN_SGD, epochs=4, gradients_per_update=3))[0])
     mode = A3C(learner)
-    workers = {learner.add_worker(WorkerId(index, -1)) for index in range(3)}
-    first, second = (gradient(learner, 1, 1, worker=index, last_epoch=last) for index, last in enumerate(last_epochs))
-    assert mode.on_push(Gradient(first.values, first.touched, first.infos + second.infos)) == {}
-    assert mode.on_push(gradient(learner, 1, 1, worker=2)).keys() == workers
-
-
-@pytest.mark.parametrize("last_epochs", [(True, False), (False, True)])
-def test_a_late_worker_joins_no_round_while_any_worker_of_a_node_is_between_epochs(last_epochs):
-    learner = Learner(parts(small(**PLAIN_SGD, mode="a2c"))[0])
-    mode = A2C(learner)
-    workers = [learner.add_worker(WorkerId(index, -1)) for index in range(2)]
-    mode.on_join(workers[0])
-    mode.on_join(learner.add_worker(WorkerId(2, -1)))
-    first, second = (gradient(learner, 1, 1, worker=index, last_epoch=last) for index, last in enumerate(last_epochs))
-    assert mode.on_push(Gradient(first.values, first.touched, first.infos + second.infos)).keys() == set(workers)
+    workers = [learner.add_worker(WorkerId(index, -1)) for index in range(3)]
+    first, second = (gradient(learner, 1, 1, worker=index) for index in range(2))
+    replies = mode.on_push(Gradient(first.values, first.touched, first.infos + second.infos))
+    assert {worker: reply.version for worker, reply in replies.items()} == dict.fromkeys(workers[:2], 0)
+    assert mode.on_push(gradient(learner, 1, 1, worker=2))[workers[2]].version == 1
+    assert mode.on_push(gradient(learner, 1, 2, rollouts=2))[workers[0]].version == 1
+    assert mode.on_push(gradient(learner, 1, 3))[workers[0]].version == 2

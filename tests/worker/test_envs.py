@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from harness import PLAIN, collected, column, make_worker, parts, pushes, small
-from toy_envs import FIXED_IDS, notes
+from harness import PLAIN, collected, column, make_worker, next_gradient, parts, pushes, small
+from toy_envs import FIXED_IDS, Fixed, notes
 
-from ray_a3c import train
+from ray_a3c import Config, train
 from ray_a3c.envs.adapters.loop import LoopEnvs
 from ray_a3c.envs.adapters.native import AtariEnvs, NativeEnvs
 from ray_a3c.learner.learner import Learner
@@ -22,7 +22,7 @@ def test_every_episode_of_three_steps_has_length_and_return_three(env):
 def test_the_step_from_final_to_first_observation_is_never_trained_on(env):
     spec, envs = parts(small(env, rollout_length=12, **PLAIN))
     worker = make_worker(spec, envs)
-    rollout = collected(worker).experience.rollout
+    rollout = collected(worker).rollout
     assert set(rollout.observations[0][rollout.valid].ravel()) == {0, 1, 2}
     (info,) = pushes(worker, Learner(spec).reply(), 1)[0].infos
     assert info.samples == info.rollout.steps == (36 if "NextStep" in env else 48)
@@ -56,15 +56,25 @@ def test_neighbouring_seeds_share_no_env_seed(tmp_path):
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_a_gradient_is_never_an_alias_of_the_next(env):
-    spec, envs = parts(small(env, epochs=2, **PLAIN))
-    first, second = pushes(make_worker(spec, envs), Learner(spec).reply(), 2)
+    worker = make_worker(*parts(small(env, epochs=2, **PLAIN)))
+    first, second = next_gradient(worker), next_gradient(worker)
     assert not np.shares_memory(first.values, second.values)
     np.testing.assert_array_equal(first.values, second.values)  # the same weights and rollout; nothing piles up
-    assert (first.infos[0].rollout.steps > 0, second.infos[0].rollout.steps) == (True, 0)
 
 
-def test_episodes_of_one_length_are_staggered_and_the_cut_ones_are_not_scored():
-    train(small(env_kwargs={"length": 40}, envs_per_worker=8, total_steps=8 * 40 * 4))
-    ends = column("run", "env_steps", "episodes.csv")
-    assert set(column("run", "length", "episodes.csv")) == set(column("run", "return", "episodes.csv")) == {40}
-    assert (len(set(ends[:8])), len(set(ends[-8:])) >= 6) == (1, True)
+def test_no_episode_is_cut_even_if_all_have_one_length():
+    class Uninterruptible(Fixed):
+        running = False
+
+        def reset(self, **arguments):
+            assert not self.running
+            self.running = True
+            return super().reset(**arguments)
+
+        def step(self, action):
+            result = super().step(action)
+            self.running = not (result[2] or result[3])
+            return result
+
+    config = Config(env=lambda: Uninterruptible(length=200), workers=0, max_failures=0, total_steps=16 * 200 * 4)
+    assert train(config).summary["episodes"] == 16 * 4

@@ -33,17 +33,16 @@ def worker_on(env, length, **settings):
 
 
 def targets(worker, rollouts):
-    """By column, the observation and the critic's target of each move that is trained on."""
+    """By agent, the observation and the critic's target of each move that is trained on."""
     found = {}
     for _ in range(rollouts):
-        batches = worker.collect()
-        worker.gradient(batches, 0)
-        for batch in batches.policies.values():
-            valid = batch.experience.rollout.valid
+        worker.act()
+        for batch in worker.draw():
+            valid = batch.rollout.valid
             returns = batch.targets.returns.view(valid.shape)
             for time, column in zip(*valid.nonzero(), strict=True):
-                move = batch.experience.rollout.observations[0][time, column].item(), returns[time, column].item()
-                found.setdefault(column, []).append(move)
+                move = batch.rollout.observations[0][time, column].item(), returns[time, column].item()
+                found.setdefault(batch.rollout.observations[1][time, column].item(), []).append(move)
     return found
 
 
@@ -92,12 +91,11 @@ def test_each_agent_has_its_own_recurrent_state_also_across_rollouts(length, rec
             _, state = network.policy(inputs, state, None)
     seen = []
     for _ in range(12):
-        for batch in worker.collect().policies.values():
-            valid = batch.experience.rollout.valid
+        worker.act()
+        for batch in worker.draw():
+            valid = batch.rollout.valid
             seen += zip(
-                batch.experience.rollout.observations[0][valid][:, 0],
-                batch.predict().values[valid.ravel()],
-                strict=True,
+                batch.rollout.observations[0][valid][:, 0], batch.predictions.values[valid.ravel()], strict=True
             )
     assert len(seen) == 12 * length
     assert [value.item() for _, value in seen] == pytest.approx([expected[time] for time, _ in seen], abs=1e-5)

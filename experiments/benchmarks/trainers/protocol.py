@@ -23,11 +23,12 @@ def is_atari(env: str) -> bool:
 class Progress:
     """Create it as training begins, and call it after updates. The benchmark ends the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, interval: float = 0.1) -> None:
+        self._interval = interval
         self._began, self._due = time.perf_counter(), 0.0
 
     def __call__(self, steps: int, episodes: int, return_mean: float | None, seconds: float | None = None) -> None:
         if (now := time.perf_counter()) >= self._due:
-            self._due = now + 0.1
+            self._due = now + self._interval
             score = None if return_mean is None or math.isnan(return_mean) else float(return_mean)
             print(MARK + json.dumps([seconds or now - self._began, int(steps), int(episodes), score]), flush=True)

@@ -7,8 +7,6 @@ value_coef: 1.0
 lr: 0.001
 muon_lr_ratio: 20
 muon_weight_decay: 0.4
-lr_decay_steps: 500000  # a schedule over the whole budget is slower on both games
-lr_final_fraction: 0.1
 normalize_rewards: false
 clip_rewards: true
 total_steps: 10000000

@@ -5,6 +5,5 @@ gamma: 0.95  # the others' moves make returns noisy, and with 0.99 the critic of
 gae_lambda: 0.9
 entropy_coef: 0.003
 lr: 0.003
-lr_final_fraction: 0.1
 muon_lr_ratio: 7
 muon_weight_decay: 0.4

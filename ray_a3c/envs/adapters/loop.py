@@ -66,18 +66,7 @@ class LoopEnvs(Envs):
             step.restarted[row] = True
             step.episodes.append(self._finish_episode(row, numbers))
             self._retry(row, partial(self._begin_episode, row, seeded=False))
-        if self.cut_at is not None:
-            self._cut_episodes(step, self.cut_at)
         return step
-
-    def _cut_episodes(self, step: Step, lengths: np.ndarray) -> None:
-        for row in np.flatnonzero((lengths > 0) & (self._lengths >= lengths)).tolist():
-            step.truncated[row] = step.restarted[row] = True
-            step.finals[row] = [array[row : row + 1].copy() for array in self.observations]
-            self._finish_episode(row, {})
-            self._retry(row, partial(self._begin_episode, row, seeded=False))
-        lengths[step.restarted] = 0
-        self.cut_at = lengths if lengths.any() else None
 
     def _begin_episode(self, row: int, seeded: bool) -> None:
         seed = int(self.spec.seeds.integers(2**31)) if seeded or row not in self._envs else None
