@@ -4,8 +4,7 @@ config:
   workers: 2
   total_steps: 600000
   gae_lambda: 0.9
-  lr_decay_steps: 1000000
 space:
-  muon_lr_ratio: {grid: [6, 20]}
+  muon_lr_ratio: {grid: [15, 30]}
   normalize_advantages: {grid: [false, true]}
   seed: {grid: [100]}

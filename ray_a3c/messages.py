@@ -174,7 +174,7 @@ class Reply:
     weights: np.ndarray | None
     statistics: tuple[Statistics, ...]
     stop: bool
-    pace: Pace = Pace()
+    pace: Pace = field(default_factory=Pace)
     commands: Commands | None = None
     lr: float | None = None
     """In modes whose workers make the updates: the learning rate for the pushed gradient, or None to drop it."""

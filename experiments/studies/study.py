@@ -110,7 +110,7 @@ def interval(estimates: np.ndarray) -> str:
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
-    """A task that stops at a score shows its steps, or its seconds on the clock, which are infinite if it never got there."""
+    """A task that stops at a score shows its steps or seconds, which are infinite if it never got there."""
     random = np.random.default_rng(0)
     normalised = []
     print("| Task | Workers | Measure | Median | Worst | 95% interval | By seed |\n" + "|---" * 7 + "|")

@@ -21,7 +21,7 @@ ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
 MUON_MOMENTUM = 0.8
 ROOT_STEPS = 100_000
-"""The `root` schedule is constant for these, and then falls with the root of the steps."""
+"""The default schedule is constant for these, and then falls with the root of the steps."""
 CLONE_RAMP_UPDATES = 1000
 """A cloned policy's learning rate rises over these, while its critic learns which changes do harm."""
 KL_GAIN = 0.05
@@ -33,15 +33,15 @@ _CRITIC = ("critic_encoder.", "value_head.", "elapsed_head.")
 
 
 def learning_rate(config: Config, env_steps: int) -> float:
-    if config.lr_schedule == "root":
+    if config.lr_schedule == "auto" and not (config.lr_decay_steps or config.lr_final_fraction):
         return config.lr * math.sqrt(ROOT_STEPS / max(env_steps, ROOT_STEPS))
     progress = min(1.0, env_steps / (config.lr_decay_steps or config.total_steps))
-    left = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
-    return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left[config.lr_schedule])
+    left = {"constant": 1.0, "cosine": (1 + math.cos(math.pi * progress)) / 2}.get(config.lr_schedule, 1 - progress)
+    return config.lr * (config.lr_final_fraction + (1 - config.lr_final_fraction) * left)
 
 
 def scale_for_kl(scale: float, kl: float, target: float, share: float) -> float:
-    """The learning rate's next scale, after `share` of a batch has ended its epochs at this KL."""
+    """The learning rate's next scale, after `share` of the gradients on one batch has had this KL."""
     shortfall = target / max(kl, target / MAX_KL_SHORTFALL)
     return min(1.0, max(MIN_LR_SCALE, scale * math.pow(shortfall, KL_GAIN * share)))
 

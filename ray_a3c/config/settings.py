@@ -132,7 +132,7 @@ class Config(BaseModel):
     total_envs: Whole | None = Field(32, ge=1, le=10_000_000)
     """The envs of the whole run, which the workers divide. Each worker has at least one."""
     batch_size: Whole | None = Field(1024, ge=1, le=10**9)
-    """The samples in an update of `a3c`, whatever the number of workers. A round of `a2c` has twice as many."""
+    """The samples in an update of `a3c`, until the noise scale asks for more. A round of `a2c` has twice as many."""
     envs_per_worker: Annotated[Whole, CLAMPED, DERIVED] = Field(8, ge=1, le=100_000)
     """Envs that each worker steps as one batch. Unless it is given, it follows from `total_envs`."""
     rollout_length: Annotated[Whole, LIVE, CLAMPED, DERIVED] = Field(32, ge=1, le=1_000_000)
@@ -145,7 +145,7 @@ class Config(BaseModel):
     """On a cluster, start once this many workers are placed, and grow to `workers`. By default all."""
 
     gradients_per_update: Annotated[Whole | None, LIVE, CLAMPED, DERIVED] = Field(None, ge=1)
-    """Gradients that `a3c` averages into one update. By default it follows from the workers that are alive."""
+    """Gradients that `a3c` averages into one update. By default it follows from the workers and the batch."""
     max_staleness: Annotated[Whole | None, LIVE] = Field(None, ge=0)
     """Drop a gradient computed more than this many updates ago. By default none is dropped."""
     sum_on_nodes: bool = True
@@ -153,11 +153,11 @@ class Config(BaseModel):
     hogwild_lock: bool = False
     """In `hogwild`, let one worker at a time read or step the shared weights."""
     preempt_fraction: Annotated[Real | None, LIVE, CLAMPED] = Field(0.6, gt=0, le=1)
-    """In `allreduce`, a worker cuts its rollout short once this share of all are done. `null`: never."""
+    """In `allreduce`, a worker stops acting for this round once this share of all are done. `null`: never."""
     epochs: Annotated[Whole, LIVE, CLAMPED] = Field(4, ge=1)
-    """Epochs on each rollout. 1 is the plain actor-critic gradient; more use PPO's clipped ratio."""
+    """The gradients that each sample is in, on average. 1 is the plain actor-critic gradient; more use a window."""
     clip_range: Annotated[Real, LIVE] = Field(0.2, gt=0)
-    """How far the probability ratio may move from 1 in the epochs after the first."""
+    """How far PPO's loss lets an action's probability move from the one that it had when it was taken."""
 
     total_steps: Annotated[Whole, LIVE] = Field(1_000_000, ge=1)
     """Stop after this many env steps, counted over the whole run."""
@@ -193,14 +193,14 @@ class Config(BaseModel):
     """Adam's epsilon, and RMSProp's, which stands inside the square root."""
     lr: Annotated[Real, LIVE] = Field(1e-3, ge=0)
     """The learning rate. It scales the step of every parameter."""
-    lr_schedule: Annotated[Literal["root", "constant", "linear", "cosine"], _WORD, LIVE] = "root"
-    """How the learning rate falls with env steps."""
+    lr_schedule: Annotated[Literal["auto", "constant", "linear", "cosine"], _WORD, LIVE] = "auto"
+    """How `lr` falls with env steps. `auto`: with their root, or linearly if either of the next two is given."""
     lr_decay_steps: Annotated[Whole | None, LIVE] = Field(None, ge=1)
-    """The env steps over which it falls. By default `total_steps`."""
+    """The env steps over which a linear or cosine schedule falls. By default `total_steps`."""
     lr_final_fraction: Annotated[Real, LIVE, CLAMPED] = Field(0.0, ge=0, le=1)
-    """The fraction of `lr` at which it ends."""
+    """The fraction of `lr` at which such a schedule ends."""
     target_kl: Annotated[Real | None, LIVE] = Field(None, gt=0)
-    """Lower the learning rate, to a tenth at most, while a rollout's last epoch has an `approx_kl` above this."""
+    """Lower the learning rate, to a tenth at most, while `approx_kl` is above this."""
     max_grad_norm: Annotated[Real | None, LIVE] = Field(0.5, gt=0)
     """Scale each update's gradient down to this norm. `null` turns clipping off."""
 

@@ -21,17 +21,20 @@ class NoiseScale:
 
     def __init__(self) -> None:
         self.measurements = 0
-        self._signal = self._noise = 0.0
+        self._signal = self._noise = self._usual = 0.0
 
     def add(self, info: GradientInfo) -> None:
         if info.noise is None:
             return
         norm = info.metrics["gradient_norm"]
-        # Each measurement is divided by its size, or one large gradient would outweigh hundreds.
-        if 0 < (size := norm * norm + info.noise) < math.inf:
-            self.measurements += 1
-            self._signal += (norm * norm - info.noise) / size - self._signal / NOISE_MEMORY
-            self._noise += info.noise * info.samples / size - self._noise / NOISE_MEMORY
+        if not 0 < (size := norm * norm + info.noise) < math.inf:
+            return
+        # Gradients shrink by orders of magnitude in a run, and one large one must not outweigh hundreds.
+        unit = max(self._usual or size, size / 10)
+        self._usual = 0.9 * unit + 0.1 * size
+        self._signal += (norm * norm - info.noise) / unit - self._signal / NOISE_MEMORY
+        self._noise += info.noise * info.samples / unit - self._noise / NOISE_MEMORY
+        self.measurements += 1
 
     @property
     def samples(self) -> float | None:

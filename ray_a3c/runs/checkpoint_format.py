@@ -164,7 +164,7 @@ def _statistics(arrays: Arrays) -> Statistics:
     fields: dict[str, Any] = {name: bool(flag) for name, flag in arrays.items() if "/" not in name}
     observations = {}
     for name in (key.removesuffix("/count") for key in arrays if key.endswith("/count")):
-        parts = (arrays[f"{name}/{part}"] for part in ("count", "mean", "variance"))
+        parts: Any = (arrays[f"{name}/{part}"] for part in ("count", "mean", "variance"))
         moments = Moments(*(part if part.ndim else part.item() for part in parts))
         if name.startswith("observation."):
             observations[int(name.removeprefix("observation."))] = moments

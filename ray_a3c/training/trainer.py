@@ -126,7 +126,7 @@ class Trainer:
         return report
 
     def set(self, **settings: Any) -> None:
-        """Change settings such as `lr` or `entropy_coef`. Each worker takes them up with its next rollout."""
+        """Change settings such as `lr` or `entropy_coef`. Each worker takes them up with its next gradient."""
         config = resolve.changed(self.config, settings)
         self._require_running()
         self._unless_finished(self._driver.set, config, {key: getattr(config, key) for key in settings})

@@ -69,7 +69,7 @@ class Batch:
         tensors = [self._tensor(leaf) for leaf in observations]
         following = self._network.value(tensors, None if state is None else self._tensor(state)).cpu().numpy()
         next_values = np.concatenate([values[1:], values[:1]])
-        count = values.shape[1]
+        count = len(rollout.last.rows)
         for part in (slice(count), slice(count, None)):  # a final observation overrules the last, which follows a reset
             next_values[times[part], rows[part]] = following[part]
         return values, next_values

@@ -1,7 +1,7 @@
 """A worker's recent experience of one policy, from which each gradient draws."""
 
 import math
-from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ray_a3c.algorithm.rollout import Bootstrap, Rollout
 MAX_BYTES = 256 * 2**20
 """A window that would grow beyond this stays narrower, though it always holds the newest rollout."""
 _STEP_FIELDS = ("log_probs", "rewards", "terminated", "truncated", "valid", "restarted")
-Arrays = dict[Hashable, np.ndarray]
+Arrays = dict[Any, np.ndarray]
 
 
 class Window:
@@ -100,14 +100,14 @@ class Window:
 
 def _arrays(experience: Experience) -> tuple[Arrays, Arrays]:
     rollout, last = experience.rollout, experience.rollout.last
-    steps = {
+    steps: dict[Any, Any] = {
         **{("observations", index): leaf for index, leaf in enumerate(rollout.observations)},
         **{("raw_actions", index): leaf for index, leaf in enumerate(rollout.raw_actions)},
         **{name: getattr(rollout, name) for name in ("masks", *_STEP_FIELDS)},
         "training_rewards": experience.rewards,
         "episode_steps": experience.episode_steps,
     }
-    ends = {
+    ends: dict[Any, Any] = {
         **{("last", index): leaf for index, leaf in enumerate(last.observations)},
         "last_times": last.times,
         "last_state": last.state,

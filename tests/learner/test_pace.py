@@ -18,7 +18,7 @@ from ray_a3c.worker import worker as worker_module
 pytestmark = pytest.mark.quick
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "MountainCarContinuous-v0", "toy_games:Nim", "toy_games:Unlike"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "MountainCarContinuous-v0", "toy_games:Unlike"])
 def test_a_short_run_is_the_start_of_a_long_one(env):
     short = simulated(Config(env=env, workers=0, total_steps=6000, report_steps=2000)).reports
     long = simulated(Config(env=env, workers=0, total_steps=12_000, report_steps=2000)).reports

@@ -11,12 +11,22 @@ from rejax import PPO
 
 SETTINGS = {
     "CartPole-v1": {
-        "num_envs": 5, "num_epochs": 5, "num_minibatches": 5, "learning_rate": 7.5e-4, "max_grad_norm": 0.5,
+        "num_envs": 5,
+        "num_epochs": 5,
+        "num_minibatches": 5,
+        "learning_rate": 7.5e-4,
+        "max_grad_norm": 0.5,
         "agent_kwargs": {"activation": "tanh"},
     },
     "Pendulum-v1": {
-        "num_envs": 100, "num_epochs": 10, "num_minibatches": 10, "learning_rate": 1e-3, "max_grad_norm": 10,
-        "gamma": 0.995, "ent_coef": 0.0, "normalize_observations": True,
+        "num_envs": 100,
+        "num_epochs": 10,
+        "num_minibatches": 10,
+        "learning_rate": 1e-3,
+        "max_grad_norm": 10,
+        "gamma": 0.995,
+        "ent_coef": 0.0,
+        "normalize_observations": True,
     },
 }
 REPORT_STEPS = 5000

@@ -16,8 +16,6 @@ def with_preset(config: Config, preset: str, box_actions: int = 0) -> Config:
         values.pop("model_kwargs", None)
     if "gae_lambda" in config.model_fields_set:
         values.pop("critic_lambda", None)
-    if config.lr_decay_steps or config.lr_final_fraction:  # they describe a schedule that has an end
-        values["lr_schedule"] = "linear"
     if preset == "continuous" and box_actions > ACTIONS_WITH_FULL_NOISE:  # the joints' noise adds up
         share = max(ACTIONS_WITH_FULL_NOISE / box_actions, MIN_NOISE_SHARE)
         values["initial_std"] *= share
