@@ -22,13 +22,8 @@ from ray_a3c.config import Config
 from ray_a3c.models.statistics import RECENT_SAMPLES, Moments, Statistics
 from ray_a3c.models.value_units import ValueUnits, discounted_steps, horizon, reward_offset
 
-MIN_ADVANTAGE_STD = 0.01
-"""In units of the normalised rewards. Smaller advantages are noise, which must not be scaled up to unit size."""
 MIN_UNREWARDED_STD = 1.0
-"""The floor while there are no recent rewards, and the advantages are only the critic's errors.
-
-With 0.1, FrozenLake8x8 fails on half of the seeds.
-"""
+"""While there are no recent rewards, advantages are only the critic's errors, which must not be scaled up."""
 
 
 class EpisodeSums(NamedTuple):
@@ -230,7 +225,6 @@ class Objective:
         missing = min(config.batch_size or 0, RECENT_SAMPLES) - own.count
         moments = known.advantages.at_most(missing) + own if known.advantages and missing > 0 else own
         recent_rewards = known.nonzero_reward_rate.mean * RECENT_SAMPLES if known.nonzero_reward_rate else 0
-        min_std = MIN_ADVANTAGE_STD if recent_rewards >= 1 or rollout.rewards.any() else MIN_UNREWARDED_STD
-        if not (config.normalize_rewards or config.clip_rewards):
-            min_std = 1e-8  # the rewards have no known scale
-        return standardized(advantages, moments, min_std)
+        has_scale = config.normalize_rewards or config.clip_rewards
+        unrewarded = has_scale and recent_rewards < 1 and not rollout.rewards.any()
+        return standardized(advantages, moments, MIN_UNREWARDED_STD if unrewarded else 1e-8)

@@ -68,12 +68,12 @@ def test_an_offset_that_pays_for_a_longer_episode_is_kept():
 
 def test_the_policy_stays_as_it_is_until_the_first_reward():
     train(Config(env=Fixed, env_kwargs={"reward": 0.0}, workers=0, total_steps=20_000, run_dir="run"))
-    assert column("run", "entropy")[-1] == pytest.approx(np.log(2), abs=1e-3)
+    assert min(column("run", "entropy")) == pytest.approx(np.log(2), abs=1e-3)
 
 
 @pytest.mark.parametrize(
     ("reward", "recent_share", "error", "size"),
-    [(0, 0, 0.1, 0.1), (0, 0.0005, 0.1, 0.1), (0, 0.002, 0.1, 1), (1, 0, 0.1, 1), (1, 0, 0.001, 0.1)],
+    [(0, 0, 0.1, 0.1), (0, 0.0005, 0.1, 0.1), (0, 0.002, 0.1, 1), (1, 0, 0.1, 1), (1, 0, 0.001, 1)],
 )
 def test_the_critics_errors_are_not_scaled_up_while_rewards_are_rare(reward, recent_share, error, size):
     def env():
