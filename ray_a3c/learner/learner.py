@@ -44,6 +44,8 @@ class Learner:
         self.optimizer = Optimizer(spec.config, self.weights.slices, self.weights.values, bfloat16)
         self._mean = GradientMean(len(self.weights.values), len(self.weights.slices), device)
         self._pending_infos: list[GradientInfo] = []
+        self._further_rollouts = 0
+        """The rollouts that the pending gradients cover, beyond one each."""
         self._published: np.ndarray | None = None
 
         saved = start if isinstance(start, LearnerState) else None
@@ -75,7 +77,7 @@ class Learner:
     @property
     def has_batch(self) -> bool:
         """Whether the pending gradients are enough for an update of a3c."""
-        return self.pending + sum(max(info.rollouts - 1, 0) for info in self._pending_infos) >= self._pace.batch
+        return self.pending + self._further_rollouts >= self._pace.batch
 
     @property
     def stop_reason(self) -> str | None:
@@ -102,6 +104,7 @@ class Learner:
         if column != "pending":
             return None
         self._pending_infos += infos
+        self._further_rollouts += sum(max(info.rollouts - 1, 0) for info in infos)
         return push
 
     def accumulate(self, gradient: Gradient) -> None:
@@ -121,7 +124,7 @@ class Learner:
         self.ledger.apply_pending()
         self.state.version += 1
         self.state.scheduled_steps = self.state.env_steps
-        self._pending_infos = []
+        self._pending_infos, self._further_rollouts = [], 0
         self._published = None
         self._set_pace()
         return lr

@@ -51,13 +51,12 @@ class FlatWeights:
         for parameter, tensor in zip(self.slices, self.tensors, strict=True):
             tensor.data = parameter.view(self.values).copy_(tensor.detach())
 
-    def gradient(self, losses: list[Tensor], keep_graph: bool = False) -> tuple[Tensor, list[bool]]:
+    def gradient(self, losses: list[Tensor]) -> tuple[Tensor, list[bool]]:
         """The gradient of the losses' sum in a new flat buffer, and for each parameter whether they depend on it."""
         flat, touched = torch.zeros_like(self.values), [False] * len(self.slices)
         trainable = [index for index, tensor in enumerate(self.tensors) if tensor.requires_grad]
         if losses:
-            tensors = [self.tensors[index] for index in trainable]
-            parts = torch.autograd.grad(losses, tensors, retain_graph=keep_graph, allow_unused=True)
+            parts = torch.autograd.grad(losses, [self.tensors[index] for index in trainable], allow_unused=True)
             for index, part in zip(trainable, parts, strict=True):
                 if part is not None:
                     self.slices[index].view(flat).copy_(part.to_dense())

@@ -24,7 +24,8 @@ class Batch:
         self._network = network
         self._device = network.value_head.weight.device
         self._raw_actions = [self._tensor(part).flatten(0, 1) for part in self.rollout.raw_actions]
-        self.predictions = self._predict(bfloat16)
+        self._bfloat16 = bfloat16
+        self.predictions = self._predict()
         self.targets = objective.targets(experience, known, self.predictions.log_probs, *self._values_and_next())
 
     @property
@@ -37,14 +38,13 @@ class Batch:
         valid = self.rollout.valid
         order = valid.T.cumsum().reshape(valid.T.shape).T
         signs = self._tensor(np.where(2 * order > self.samples, -1, 1).ravel())
-        return self.predictions._replace(auxiliary_losses={}), replace(
-            self.targets, weights=self.targets.weights * signs
-        )
+        predictions = self._predict()  # a user's compiled module may not allow two backward passes through one graph
+        return predictions._replace(auxiliary_losses={}), replace(self.targets, weights=self.targets.weights * signs)
 
-    def _predict(self, bfloat16: bool) -> Predictions:
+    def _predict(self) -> Predictions:
         network, rollout = self._network, self.rollout
         inputs = network.prepare([self._tensor(array).flatten(0, 1) for array in rollout.observations])
-        features, own_outputs = network.encode(inputs, bfloat16 and network.convolves)
+        features, own_outputs = network.encode(inputs, self._bfloat16 and network.convolves)
         method = network.users_auxiliary_loss()
         auxiliary = auxiliary_losses(method, features, inputs, rollout, network) if method else {}
         state = None if rollout.first_state is None else self._tensor(rollout.first_state)

@@ -21,6 +21,10 @@ class Window:
         self.rollouts = 0
         """How many it holds."""
         self._random = random
+        self._live = np.zeros(0, int)
+        self._clear()
+
+    def _clear(self) -> None:
         self._steps: Arrays = {}
         """[T, columns, ...], where T is that of the longest rollout so far."""
         self._ends: Arrays = {}
@@ -29,7 +33,6 @@ class Window:
         self._ages = np.zeros(0, int)
         self._unseen = np.zeros(0, bool)
         self._usable = np.zeros(0, bool)
-        self._live = np.zeros(0, int)
 
     @property
     def nbytes(self) -> int:
@@ -77,8 +80,12 @@ class Window:
         rollout = experience.rollout
         steps, ends = _arrays(experience)
         count = rollout.valid.shape[1]
-        size = self._ages.size
-        if not size or (self._ages.max() < width and self.nbytes * (size + count) <= MAX_BYTES * size):
+        length, longest = len(rollout.valid), len(self._steps.get("valid", ()))
+        per_step = sum(array.nbytes for array in steps.values()) / length
+        fit = max(1, MAX_BYTES // (per_step * max(length, longest) + sum(array.nbytes for array in ends.values())))
+        if self._ages.size > fit * count:  # rollouts have become longer
+            self._clear()
+        if self._ages.max(initial=0) < width and self._ages.size < fit * count:
             self._ages = np.append(self._ages, np.full(count, np.iinfo(int).max))
             self._unseen, self._usable = (np.pad(flags, (0, count)) for flags in (self._unseen, self._usable))
             self._finals += [[]] * count

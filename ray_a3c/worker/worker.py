@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from ray_a3c.worker.multi_agent.matchmaking import Matchmaker
 
 NOISE_INTERVAL = 16
-"""One gradient in so many takes a second backward pass, to measure its noise."""
+"""One gradient in so many takes a second pass through the network, to measure its noise."""
 T = TypeVar("T")
 _WORK = {"act": "the model's forward pass", "gradient": "the model's gradient", "update": "the optimiser's step"}
 
@@ -165,9 +165,9 @@ class Worker:
             batches = self.draw()
             results = [self.objective.loss(batch.predictions, batch.targets) for batch in batches]
             metrics = _mean_by_name([own | batch.metrics for (_, own), batch in zip(results, batches, strict=True)])
-            noise = self._noise(batches) if (self.sent + self.id.index) % NOISE_INTERVAL == 0 else None
             flat, touched = self.weights.gradient([loss for loss, _ in results])
             metrics["gradient_norm"] = torch.linalg.vector_norm(flat).item()
+            noise = self._noise(batches) if (self.sent + self.id.index) % NOISE_INTERVAL == 0 else None
         self.sent += 1
         samples = sum(batch.samples for batch in batches)
         rollouts = min(self._pace.rollouts, max(policy.window.rollouts for policy in self._sampler.policies))
@@ -192,7 +192,7 @@ class Worker:
     def _noise(self, batches: list[Batch]) -> float | None:
         """The squared norm of the gradient's noise. With half of the samples negated, the signal cancels."""
         losses = [self.objective.loss(*batch.with_half_negated())[0] for batch in batches]
-        flat, _ = self.weights.gradient(losses, keep_graph=True)
+        flat, _ = self.weights.gradient(losses)
         return torch.dot(flat, flat).item() if losses else None
 
     def _answer_call(self, number: int, error: Exception | None) -> None:

@@ -101,7 +101,7 @@ def test_flags_beat_the_file_which_beats_the_preset():
     assert invoke("train", "--config", "run.yaml", "--gamma", "0.25", "--max-grad-norm", "null", *QUICK).exit_code == 0
     settings = yaml.safe_load(Path("run/config.yaml").read_text())
     assert settings.keys() == Config.model_fields.keys()
-    expected = {"gamma": 0.25, "lr": 1e-4, "preset": "continuous", "lr_schedule": "linear", "max_grad_norm": None}
+    expected = {"gamma": 0.25, "lr": 1e-4, "preset": "continuous", "lr_schedule": "auto", "max_grad_norm": None}
     assert {key: settings[key] for key in expected} == expected
 
 

@@ -97,3 +97,6 @@ def test_frames_stay_bytes_and_the_window_stops_widening_at_its_limit(monkeypatc
     infos = [next_gradient(worker).infos[0] for _ in range(16)]
     assert 3 * rollout_bytes < worker._sampler.policies[0].window.nbytes < window.MAX_BYTES
     assert {(info.rollouts, info.samples, info.rollout.steps) for info in infos[-4:]} == {(3, 96, 24)}
+    worker.objective.config = worker.config.model_copy(update={"rollout_length": 24})
+    assert [next_gradient(worker).samples for _ in range(4)][-1] == 96
+    assert worker._sampler.policies[0].window.nbytes < window.MAX_BYTES
