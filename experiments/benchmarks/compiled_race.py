@@ -1,6 +1,6 @@
-"""ray_a3c against the peers that compile their training: Rejax, SBX and RLtools. They run in turns on the same cores.
+"""ray_a3c against the peers that compile their training: Rejax, SBX and RLtools, and beside Stable-Baselines3.
 
-The first run installs them in .venv-compiled. RLtools needs a C++ compiler.
+They run in turns on the same cores. The first run installs them in .venv-compiled. RLtools needs a C++ compiler.
 """
 
 import argparse
@@ -14,19 +14,20 @@ from measuring import machine, print_table
 from timed_runs import Point, timed_run
 
 PEERS = Path(__file__).absolute().parents[2] / ".venv-compiled"
+PACKAGES = ["rejax==0.1.3", "gymnax==0.0.9", "sbx-rl", "rltools"]  # that Rejax fails on gymnax 1
 SCORES = {"CartPole-v1": 475, "Pendulum-v1": -200}
-TRAINERS = {"ray_a3c": "ours:preset", "Rejax PPO": "rejax_ppo", "SBX PPO": "sb3:sbx", "RLtools PPO": "rltools_ppo"}
+TRAINERS = {"ray_a3c": "ours:preset", "Rejax PPO": "rejax_ppo", "SBX PPO": "sb3:sbx", "SB3 PPO": "sb3:ppo", "RLtools PPO": "rltools_ppo"}
 
 
 def install() -> None:
     if not (PEERS / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
-        subprocess.run([PEERS / "bin/pip", "install", "--quiet", "rejax", "sbx-rl", "rltools"], check=True)
+        subprocess.run([PEERS / "bin/pip", "install", "--quiet", *PACKAGES], check=True)
         (PEERS / "installed").touch()
 
 
 def race(name: str, env: str, seed: int, limit: float) -> tuple[float, float]:
-    """The seconds of training to the env's score, infinite if they are over `limit`, and those of start-up."""
+    """The seconds from the first report to the score, infinite if over `limit`, and those before, as for compiling."""
 
     def finished(points: list[Point]) -> bool:
         return points[-1].reaches(SCORES[env]) or points[-1].seconds > limit
@@ -35,7 +36,7 @@ def race(name: str, env: str, seed: int, limit: float) -> tuple[float, float]:
     timed = timed_run(python, TRAINERS[name], env, seed, finished)
     point = timed.reaching(SCORES[env])
     print(f"{name}, {env}, seed {seed}: {timed.points[-1]}", file=sys.stderr)
-    return point.seconds if point else math.inf, timed.start_up - timed.points[0].seconds
+    return point.seconds - timed.points[0].seconds if point else math.inf, timed.start_up
 
 
 if __name__ == "__main__":
