@@ -3,11 +3,12 @@
 import math
 
 from ray_a3c.config import Config
-from ray_a3c.config.batch import default_gradients_per_update
 from ray_a3c.messages import GradientInfo, Pace
 
 WIDENING_STEPS = 20_000
 """A window holds sqrt(steps / this) rollouts. One that is wide from the start holds the policy near old ones."""
+STALENESS = 2
+"""Larger and fewer gradients may not raise it further. With 4, HalfCheetah needs a quarter more steps."""
 NOISE_SHARE = 0.25
 """The batch may grow to this share of the noise scale, at which a run needs a quarter more samples than at best."""
 NOISE_MEMORY = 100
@@ -58,6 +59,6 @@ def pace_of(config: Config, env_steps: int, workers: int, noise_scale: NoiseScal
     if noise_scale.measurements >= NOISE_MEMORY:
         growth = max(1, min(window, int(NOISE_SHARE * (noise_scale.samples or 0) / config.batch_size)))
     batch = growth * gradients
-    fewest = default_gradients_per_update(workers) if is_a3c else 1
+    fewest = max(1, workers // STALENESS) if is_a3c else 1
     largest = config.batch_size // (config.envs_per_worker * config.rollout_length)
     return Pace(window, max(1, min(window, largest, batch // fewest)), batch)

@@ -96,7 +96,7 @@ def test_sixteen_workers_solve_cartpole_in_about_the_steps_of_two():
     config = Config(env="CartPole-v1", workers=16, stop_return=400, total_steps=200_000)
     runner = simulated(config)
     assert runner.learner.stop_reason == "stop_return"
-    assert max(report["staleness_mean"] for report in runner.reports) < 4  # the bound that the manual states
+    assert max(report["staleness_mean"] for report in runner.reports) < 2
     assert any(report["gradient_noise_scale"] for report in runner.reports)
 
 
