@@ -16,7 +16,13 @@ from timed_runs import Point, timed_run
 PEERS = Path(__file__).absolute().parents[2] / ".venv-compiled"
 PACKAGES = ["rejax==0.1.3", "gymnax==0.0.9", "sbx-rl", "rltools"]  # that Rejax fails on gymnax 1
 SCORES = {"CartPole-v1": 475, "Pendulum-v1": -200}
-TRAINERS = {"ray_a3c": "ours:preset", "Rejax PPO": "rejax_ppo", "SBX PPO": "sb3:sbx", "SB3 PPO": "sb3:ppo", "RLtools PPO": "rltools_ppo"}
+TRAINERS = {
+    "ray_a3c": "ours:preset",
+    "Rejax PPO": "rejax_ppo",
+    "SBX PPO": "sb3:sbx",
+    "SB3 PPO": "sb3:ppo",
+    "RLtools PPO": "rltools_ppo",
+}
 
 
 def install() -> None:
