@@ -5,13 +5,12 @@ They run in turns on the same cores. The first run installs them in .venv-compil
 
 import argparse
 import math
-import subprocess
 import sys
 from pathlib import Path
 from statistics import median
 
 from measuring import machine, print_table
-from timed_runs import Point, timed_run
+from timed_runs import Point, install_peers, timed_run
 
 PEERS = Path(__file__).absolute().parents[2] / ".venv-compiled"
 PACKAGES = ["rejax==0.1.3", "gymnax==0.0.9", "sbx-rl", "rltools"]  # that Rejax fails on gymnax 1
@@ -23,13 +22,6 @@ TRAINERS = {
     "SB3 PPO": "sb3:ppo",
     "RLtools PPO": "rltools_ppo",
 }
-
-
-def install() -> None:
-    if not (PEERS / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
-        subprocess.run([PEERS / "bin/pip", "install", "--quiet", *PACKAGES], check=True)
-        (PEERS / "installed").touch()
 
 
 def race(name: str, env: str, seed: int, limit: float) -> tuple[float, float]:
@@ -53,7 +45,7 @@ if __name__ == "__main__":
     parser.add_argument("--limit", type=float, default=20, help="The most seconds that each may train.")
     parser.add_argument("--install-only", action="store_true", help="To do the rest with no network.")
     arguments = parser.parse_args()
-    install()
+    install_peers(PEERS, PACKAGES)
     if arguments.install_only:
         sys.exit()
     print(machine())

@@ -5,7 +5,6 @@ RLlib pins an older Gymnasium, so the first run installs it in an environment of
 
 import argparse
 import json
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
@@ -15,7 +14,7 @@ from statistics import median
 
 from matplotlib.figure import Figure
 from measuring import PONG, machine, print_table
-from timed_runs import Point, TimedRun, as_long_as, timed_run
+from timed_runs import Point, TimedRun, as_long_as, install_peers, timed_run
 
 CARTPOLE = "CartPole-v1"
 OURS, BARE, BARE_RAY = "ray_a3c", "Bare env", "Bare Ray and torch"
@@ -35,12 +34,8 @@ Results = dict[str, list[TimedRun]]
 
 
 def install_rllib() -> None:
-    if not (RLLIB / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", RLLIB], check=True)
-        torch = f"torch=={version('torch').partition('+')[0]}"
-        for packages in ([torch], [f"ray[rllib]=={version('ray')}", "ale-py", "opencv-python-headless"]):
-            subprocess.run([RLLIB / "bin/pip", "install", "--quiet", *packages], check=True)
-        (RLLIB / "installed").touch()
+    torch = f"torch=={version('torch').partition('+')[0]}"
+    install_peers(RLLIB, [torch], [f"ray[rllib]=={version('ray')}", "ale-py", "opencv-python-headless"])
 
 
 def run(name: str, env: str, seed: int, enough: Callable[[list[Point]], bool]) -> TimedRun:

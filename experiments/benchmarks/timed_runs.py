@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -45,6 +46,15 @@ class TimedRun:
 
     def reaching(self, score: float) -> Point | None:
         return next((point for point in self.points if point.reaches(score)), None)
+
+
+def install_peers(folder: Path, *groups: list[str]) -> None:
+    """Make an environment for peers whose requirements clash with ours, once. The groups are installed in turn."""
+    if not (folder / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        for packages in groups:
+            subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
+        (folder / "installed").touch()
 
 
 def as_long_as(other: TimedRun) -> Callable[[list[Point]], bool]:

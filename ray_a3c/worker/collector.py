@@ -53,7 +53,10 @@ class Collector:
     @torch.no_grad()
     def play(self, goes_on: Callable[[], bool], played: Played) -> None:
         """Take a step in every env, and more while `goes_on`."""
-        outputs, sampled = zip(self._step(played), *(self._step(played) for _ in iter(goes_on, False)), strict=True)
+        acted = [self._step(played)]
+        while goes_on():
+            acted.append(self._step(played))
+        outputs, sampled = zip(*acted, strict=True)
         raw_actions = [torch.cat(leaf) for leaf in zip(*sampled, strict=True)]
         self._raw_actions.append(raw_actions)
         self._log_probs.append(self._distribution.log_prob_and_entropy(torch.cat(outputs), raw_actions)[0])

@@ -92,6 +92,10 @@ class Sampler:
         """Whether no policy is ready to learn. An agent that rarely moves must not hold up the others."""
         return all(policy.lacks_statistics(config) for policy in self.policies)
 
+    def rollouts_drawn(self, pace: Pace) -> int:
+        """A gradient's size: the pace's, or less while the windows hold less."""
+        return min(pace.rollouts, max(policy.window.rollouts for policy in self.policies))
+
     def play(self, objective: Objective, pace: Pace, cut_short: Callable[[float], bool]) -> Played:
         """Take a share of a rollout's steps, such that a sample is in `epochs` gradients on average.
 
@@ -99,12 +103,12 @@ class Sampler:
         share of the steps that is done.
         """
         config = objective.config
-        held = max(policy.window.rollouts for policy in self.policies)
-        whole = config.epochs == 1 or not held
+        rollouts = self.rollouts_drawn(pace)
+        whole = config.epochs == 1 or not rollouts
         if whole:
             wanted = self._left or config.rollout_length
         else:
-            self._credit += config.rollout_length * min(pace.rollouts, held) / config.epochs
+            self._credit += config.rollout_length * rollouts / config.epochs
             wanted, self._credit = int(self._credit), self._credit % 1
         played, taken, is_cut = Played(), 0, False
 

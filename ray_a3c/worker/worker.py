@@ -170,7 +170,7 @@ class Worker:
             noise = self._noise(batches) if (self.sent + self.id.index) % NOISE_INTERVAL == 0 else None
         self.sent += 1
         samples = sum(batch.samples for batch in batches)
-        rollouts = min(self._pace.rollouts, max(policy.window.rollouts for policy in self._sampler.policies))
+        rollouts = self._sampler.rollouts_drawn(self._pace)
         info = GradientInfo(self.sent, self._version, samples, self._news(), metrics, rollouts, noise)
         return Gradient(flat.cpu().numpy(), np.array(touched), (info,))
 
