@@ -1,13 +1,15 @@
 """What passes between the workers, the learner and the driver. Messages hold host arrays, never tensors."""
 
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from ray_a3c.config import Config
-from ray_a3c.envs.contract import Episode
+from ray_a3c.envs.contract import Envs, Episode
 from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.envs.spaces import Spaces
 from ray_a3c.models.saved_policy import AnyPolicy
@@ -50,6 +52,14 @@ class Probe(NamedTuple):
     spaces: Spaces
     envs: int
     """Above 1 for a vector env of a fixed size."""
+    time_limit: int | None = None
+    """The steps after which the env says that it ends an episode."""
+    memory: float = math.inf
+    """The bytes that the worker's machine has."""
+
+    @staticmethod
+    def of(envs: Envs) -> "Probe":
+        return Probe(envs.spaces, envs.spec.count, envs.time_limit, psutil.virtual_memory().total)
 
 
 class WorkerId(NamedTuple):
@@ -73,6 +83,8 @@ class RolloutStats:
     seconds: dict[str, float] = field(default_factory=dict)
     """The worker's time in each phase since its last push."""
     warnings: list[str] = field(default_factory=list)
+    trial: int | None = None
+    """The `Pace.trial` under which all these steps were taken."""
 
     @property
     def workers(self) -> set[WorkerId]:
@@ -156,7 +168,7 @@ class Group:
 
 
 class Pace(NamedTuple):
-    """How experience is used at this stage of the run. All three are counted in a worker's rollouts."""
+    """How experience is used at this stage of the run. Sizes are counted in a worker's rollouts."""
 
     window: int = 1
     """How far back a worker draws."""
@@ -164,6 +176,8 @@ class Pace(NamedTuple):
     """The size of each gradient."""
     batch: int = 1
     """The size of an update of `a3c`."""
+    trial: int | None = None
+    """While the weights are held to prove `stop_return`: the trial's id. Workers then only play."""
 
 
 @dataclass(frozen=True)

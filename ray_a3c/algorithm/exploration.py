@@ -6,6 +6,7 @@ Correlated noise pushes one way for a while, and each step's noise is still stan
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,15 +17,29 @@ FIRST_CORRELATION_TIME = 20.0
 """In steps."""
 FADE_STEPS = 200_000
 """By this many steps of the run, the noise is independent."""
-MAX_POSITIVE_REWARD_RATE = 0.05
-"""Where more of the steps than this have a positive reward, correlated noise only slows learning."""
+MAX_INFORMATIVE_RATE = 0.05
+"""Where more of the steps than this have an informative reward, correlated noise only slows learning."""
+
+
+def is_informative(rewards: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Whether each reward, [N], is more than a constant and a cost of the effort in its `actions`, [N, A].
+
+    Adding a constant to the rewards, or scaling them, changes nothing.
+    """
+    rewards, actions = rewards.astype(float) - np.median(rewards), actions.astype(float)
+    efforts = [np.linalg.norm(actions, order, axis=1) ** power for order, power in ((1, 0), (1, 1), (2, 1), (2, 2))]
+    features = np.stack(efforts, axis=1)
+    low, high = np.quantile(rewards, [MAX_INFORMATIVE_RATE, 1 - MAX_INFORMATIVE_RATE], method="nearest")
+    usual = (rewards >= low) & (rewards <= high)
+    costs = features @ np.linalg.lstsq(features[usual], rewards[usual])[0]
+    return np.asarray(np.abs(rewards - costs) > 0.05 * (high - low))
 
 
 def correlation_time(config: Config, known: Statistics) -> float:
     """The steps for which the noise keeps its direction. It fades to 0, because correlation biases the gradient."""
     if config.epochs == 1 or config.demonstrations or not config.normalize_rewards:
         return 0.0
-    if known.positive_reward_rate and known.positive_reward_rate.mean > MAX_POSITIVE_REWARD_RATE:
+    if known.informative_reward_rate and known.informative_reward_rate.mean > MAX_INFORMATIVE_RATE:
         return 0.0
     steps = known.returns.count if known.returns else 0
     return FIRST_CORRELATION_TIME * max(0.0, 1 - steps / FADE_STEPS) ** 2

@@ -16,14 +16,15 @@ from torch import Tensor
 
 from ray_a3c.algorithm import losses
 from ray_a3c.algorithm.returns import explained_variance, generalized_advantages, standardized, sums_so_far
-from ray_a3c.algorithm.rewards import clip_outliers, elapsed_share
+from ray_a3c.algorithm.rewards import elapsed_share, is_sizeable
 from ray_a3c.algorithm.rollout import Rollout
 from ray_a3c.config import Config
 from ray_a3c.models.statistics import RECENT_SAMPLES, Moments, Statistics
 from ray_a3c.models.value_units import ValueUnits, discounted_steps, horizon, reward_offset
 
 MIN_UNREWARDED_STD = 1.0
-"""While there are no recent rewards, advantages are only the critic's errors, which must not be scaled up."""
+"""While no recent reward is sizeable, advantages are not scaled up. They are then mostly the critic's errors, and
+would outweigh the rare reward or penalty that decides the return."""
 
 
 class EpisodeSums(NamedTuple):
@@ -49,7 +50,6 @@ class Measured(NamedTuple):
 
     statistics: Statistics
     episode_sums: EpisodeSums
-    has_outliers: bool = False
 
 
 class Estimates(NamedTuple):
@@ -103,19 +103,19 @@ class Objective:
     def experience(
         self, rollout: Rollout, known: Statistics, before: EpisodeSums, may_centre: bool
     ) -> tuple[Experience, Measured]:
-        """With `normalize_rewards`, clip outliers, and measure the discounted returns by which rewards are scaled.
+        """With `normalize_rewards`, measure the discounted returns by which rewards are scaled.
 
         A large constant, which would hide the differences between actions, is subtracted if the network `may_centre`
         and all episodes have one length.
         """
-        raw = self.rewards(rollout).numpy()
+        rewards = self.rewards(rollout).numpy()
         gamma = self.config.gamma
         valid = rollout.valid
         lengths = sums_so_far(valid.astype(float), valid, rollout.restarted, 1.0, before.lengths)
-        rewarded = Moments.of((rollout.rewards[valid] != 0).astype(float))
+        experience = Experience(rollout, rewards, lengths)
+        rewarded = Moments.of(self._is_sizeable(experience, known)[valid].astype(float))
         if not self.config.normalize_rewards:
-            return Experience(rollout, raw, lengths), Measured(Statistics(nonzero_reward_rate=rewarded), before)
-        rewards = clip_outliers(raw, known.returns)
+            return experience, Measured(Statistics(nonzero_reward_rate=rewarded), before)
         returns = sums_so_far(rewards.astype(float), valid, rollout.restarted, gamma, before.returns)
         after = EpisodeSums(*(sums[-1] * ~rollout.restarted[-1] for sums in (returns, lengths)))
 
@@ -130,7 +130,9 @@ class Objective:
         if offset := reward_offset(known):
             centred = returns - offset * discounted_steps(lengths, gamma)
             measured = replace(measured, centred_returns=Moments.of(centred[valid]))
-        return Experience(rollout, rewards, lengths), Measured(measured, after, has_outliers=rewards is not raw)
+        return experience, Measured(
+            replace(measured, recent_returns=measured.centred_returns or measured.returns), after
+        )
 
     def advantages(self, rollout: Rollout, estimates: Estimates) -> Tensor:
         """How much better each action was than the critic expected, [T, B]."""
@@ -155,7 +157,7 @@ class Objective:
         measured = None
         if config.normalize_advantages:
             measured = Moments.of(advantages[valid])
-            advantages = self._normalised(advantages, measured, rollout, known)
+            advantages = self._normalised(advantages, measured, experience, known)
         if config.demonstrations is not None and not (known.termination_seen or known.reward_variation_seen):
             advantages = np.zeros_like(advantages)  # no action has mattered yet, and critic errors would undo the clone
 
@@ -215,7 +217,9 @@ class Objective:
             elapsed = elapsed_share(experience.episode_steps, steps, gamma)
         return (experience.rewards - offset) / ValueUnits.of(known, gamma).scale, elapsed
 
-    def _normalised(self, advantages: np.ndarray, own: Moments, rollout: Rollout, known: Statistics) -> np.ndarray:
+    def _normalised(
+        self, advantages: np.ndarray, own: Moments, experience: Experience, known: Statistics
+    ) -> np.ndarray:
         """Normalise advantages by the mean and standard deviation of a batch.
 
         The run's recent advantages fill up a gradient that has fewer samples, because the mean of a few envs would
@@ -226,5 +230,10 @@ class Objective:
         moments = known.advantages.at_most(missing) + own if known.advantages and missing > 0 else own
         recent_rewards = known.nonzero_reward_rate.mean * RECENT_SAMPLES if known.nonzero_reward_rate else 0
         has_scale = config.normalize_rewards or config.clip_rewards
-        unrewarded = has_scale and recent_rewards < 1 and not rollout.rewards.any()
+        unrewarded = has_scale and recent_rewards < 1 and not self._is_sizeable(experience, known).any()
         return standardized(advantages, moments, MIN_UNREWARDED_STD if unrewarded else 1e-8)
+
+    def _is_sizeable(self, experience: Experience, known: Statistics) -> np.ndarray:
+        gamma = self.config.gamma
+        scale = ValueUnits.of(known, gamma).scale if self.config.normalize_rewards and known.returns else 0.0
+        return is_sizeable(experience.rewards, experience.episode_steps, scale, gamma)

@@ -2,26 +2,14 @@
 
 import numpy as np
 
-from ray_a3c.models.statistics import Moments
-from ray_a3c.models.value_units import discounted_steps, reward_scale
+from ray_a3c.models.value_units import discounted_steps
 
-OUTLIER_RATIO = 1000.0
-"""A reward is an outlier at this many times both the return's scale and its rollout's other rewards."""
-CLIPPED_RATIO = 10.0
-"""An outlier is clipped to this many times the usual size."""
+NEGLIGIBLE_SHARE = 1 / 30
 
 
-def clip_outliers(rewards: np.ndarray, returns: Moments | None) -> np.ndarray:
-    """Clip rewards so large that they would shrink all others to nothing. With none, `rewards` itself is returned."""
-    sizes = np.abs(rewards)
-    usual = reward_scale(returns) if returns and (returns.mean or returns.variance) else 0.0
-    if sizes.max() <= OUTLIER_RATIO * usual:
-        return rewards
-    usual = max(usual, float(np.quantile(sizes, 0.95, method="nearest")))
-    outliers = sizes > OUTLIER_RATIO * usual
-    if not usual or not outliers.any():
-        return rewards
-    return np.where(outliers, CLIPPED_RATIO * usual * np.sign(rewards), rewards)
+def is_sizeable(rewards: np.ndarray, lengths: np.ndarray, scale: float, gamma: float) -> np.ndarray:
+    """Whether each reward would count beside the returns' `scale`, if all its episode's steps had paid as much."""
+    return np.asarray(np.abs(rewards) * discounted_steps(lengths, gamma) > NEGLIGIBLE_SHARE * scale)
 
 
 def elapsed_share(lengths: np.ndarray, horizon: float, gamma: float) -> np.ndarray:

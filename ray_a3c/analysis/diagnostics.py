@@ -23,7 +23,10 @@ WILD_KL = 1.0
 """Even with many actions, healthy runs are at about a tenth of this or less."""
 ADVICE = {
     "kl": "each update replaces the policy (approx_kl {:.3g}, not about 0.02). Try a lower lr.",
-    "episodes": "no episode has ended, so there is no return to show. Give the env a time limit.",
+    "episodes": "no episode has ended in the {:,} steps of each env, so there is no return to show. If episodes are "
+    "longer, train on or lower total_envs. If they never end, they need a time limit.",
+    "long": "no episode has ended, so there is no return to show: each env has taken {:,} of up to {:,} steps. "
+    "Train on, or lower total_envs.",
     "fallen": "the return has fallen to {:.4g} from {:.4g}. The `best` checkpoint keeps the better policy. "
     "Try a lower lr.",
     "reward": "every episode has returned 0. Check that the env pays, or shape its reward.",
@@ -41,13 +44,14 @@ Findings = Iterator[tuple[str, tuple[float, ...]]]
 
 
 class Diagnostics:
-    def __init__(self, action_space: Space, initial_std: float, is_new: bool) -> None:
+    def __init__(self, action_space: Space, initial_std: float, is_new: bool, time_limit: int | None = None) -> None:
         """A run that is not `is_new` goes on from a trained policy, and so need not improve."""
         self._collapsed_entropy = sum(_collapsed_entropy(leaf, initial_std) for leaf in leaves(action_space, "action"))
         self._first_returns: list[float] = []
         self._returns: deque[float] = deque(maxlen=WINDOW)
         self._best = -math.inf
         self._is_new = is_new
+        self._time_limit = time_limit
         self._was_rewarded = False
         self._is_zero_sum = False
         """If so, the return cannot rise, however well the run learns."""
@@ -76,7 +80,8 @@ class Diagnostics:
             yield "kl", (kl,)
         if not report["episodes"]:
             if overdue:
-                yield "episodes", ()
+                taken = report["env_steps"] // envs
+                yield ("long", (taken, self._time_limit)) if self._time_limit else ("episodes", (taken,))
             return
         by_agent = [value for name, value in report.items() if name.startswith("return/")]
         self._is_zero_sum |= report.get("elo") is not None or (any(by_agent) and not self._was_rewarded)

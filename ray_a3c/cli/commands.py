@@ -12,11 +12,12 @@ from typing import Any
 
 import click
 
-from ray_a3c.cli.display import WarningHandler, describe_end, output_to_stderr, progress_display
+from ray_a3c.cli.display import WarningHandler, describe_end, output_to_stderr, progress_display, say
 from ray_a3c.cli.flags import WithSeeds, flag_settings, seed_list, setting_flags
 from ray_a3c.cli.results import evaluation_record, print_comparison, print_evaluation, print_ranking
+from ray_a3c.config.presets import with_following
 from ray_a3c.config.settings import Config, overridden
-from ray_a3c.errors import ConfigError, TrainingError, logger
+from ray_a3c.errors import ConfigError, TrainingError, logger, printable
 from ray_a3c.runs.files import strict_json
 
 
@@ -24,7 +25,12 @@ def _choice(flag: str, *words: str) -> Any:
     return click.option(flag, type=click.Choice(words, case_sensitive=False), default=words[0], show_default=True)
 
 
-checkpoint_option = _choice("--checkpoint", "last", "best")
+checkpoint_option = click.option(
+    "--checkpoint",
+    type=click.Choice(["last", "best"], case_sensitive=False),
+    help="By default best where held-out evaluation chose it, and otherwise last.",
+)
+trust_option = click.option("--trust-code", is_flag=True, help="Import the code that a lone file or an opponent names.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 run_dirs_argument = click.argument("run_dirs", metavar="RUN_DIR...", nargs=-1, required=True)
 x_option = _choice("--x", "steps", "frames", "seconds")
@@ -54,7 +60,7 @@ class Commands(click.Group):
             message, status = str(error), 2 if isinstance(error, ConfigError) else 1
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
-        click.echo(f"error: {message}", err=True)
+        click.echo(f"error: {printable(message)}", err=True)
         sys.exit(status)
 
 
@@ -78,7 +84,7 @@ def train(env_id: str | None, config_file: str | None, resuming: bool, seeds: st
         raise ConfigError(f"two envs are named: '{env_id}' and '{flags['env']}'.")
     settings = read_settings(config_file) if config_file is not None else {}
     changes = flag_settings({**flags, "env": flags["env"] if env_id is None else env_id})
-    config = Config(**overridden(settings, changes))
+    config = Config(**overridden(settings, with_following(settings, changes)))
     if seeds is None:
         _run(config, resuming)
     elif "seed" in changes:
@@ -113,12 +119,13 @@ def resume(folder: str, **flags: str | None) -> None:
 @click.option("--seed", default=0, show_default=True)
 @click.option("--greedy", is_flag=True, help="Take the most likely action, and do not sample.")
 @checkpoint_option
-@click.option("--max-steps", type=int, help="End an episode after this many steps.  [default: 27000]")
+@click.option("--max-steps", type=int, help="End an episode after this many steps. By default only an endless one is.")
 @click.option("--env-kwargs", metavar="JSON", help="Keyword arguments for the env, laid over the run's.")
 @click.option("--policy", metavar="MODULE:FUNCTION", help="Score this function, or 'random', and not the run's policy.")
 @click.option("--baseline", metavar="MODULE:FUNCTION", help="Also score this function, or 'random', and compare.")
 @click.option("--opponent", metavar="WHO", help="Play against 'random', another run, or a MODULE:FUNCTION.")
 @click.option("--video", metavar="DIR", help="Write a video of each episode to this folder.")
+@trust_option
 @json_option
 def evaluate(run_dir: str, as_json: bool, baseline: str | None, env_kwargs: str | None, **options: Any) -> None:
     """Score the policy of RUN_DIR, which is a run folder or a checkpoint file."""
@@ -146,13 +153,14 @@ def plot(run_dirs: tuple[str, ...], x: str, output: str) -> None:
     """Draw learning curves, with the seeds of one config as a mean and a band."""
     from ray_a3c.analysis.plots import plot
 
-    print(f"Wrote {plot(run_dirs, x=x, output=output)}")
+    say(f"Wrote {plot(run_dirs, x=x, output=output)}")
 
 
 @main.command()
 @run_dirs_argument
 @click.option("--metric", metavar="COLUMN", help="A column of progress.csv, with a leading - if lower is better.")
 @click.option("--output", metavar="FILE", help="Also draw the groups' curves, with their intervals, to this file.")
+@checkpoint_option
 @x_option
 @json_option
 def compare(run_dirs: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -178,11 +186,15 @@ def compare(run_dirs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     help="A further output. Repeat the flag for several.",
 )
 @click.option("--agent", metavar="NAME", help="In a run with several agents, the one whose policy to write.")
+@click.option("--greedy/--sample", default=None, help="By default greedy, unless the env shows that to be much worse.")
+@trust_option
 def export(run_dir: str, onnx: str, **options: Any) -> None:
     """Write the policy of RUN_DIR, which is a run folder or a checkpoint file, as one ONNX file."""
     from ray_a3c.inference.onnx import export
 
-    print(f"Wrote {export(run_dir, onnx, **options)}")
+    with output_to_stderr():
+        path = export(run_dir, onnx, **options)
+    say(f"Wrote {path}")
 
 
 @main.command()
@@ -195,9 +207,9 @@ def tune(file: str, resuming: bool) -> None:
 
     search = read_search(file)
     with _if_interrupted(["tune", file, "--resume"]):
-        ranking = run_search(search, resuming, say=lambda line: print(line, flush=True))
+        ranking = run_search(search, resuming, say)
     print_ranking(ranking)
-    print(f"To train with the best: ray-a3c train --config {shlex.quote(str(search.folder / BEST))}")
+    say(f"To train with the best: ray-a3c train --config {shlex.quote(str(search.folder / BEST))}")
 
 
 @contextlib.contextmanager
@@ -206,7 +218,7 @@ def _if_interrupted(arguments: list[str]) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
-        print(f"Interrupted. To go on: ray-a3c {shlex.join(arguments)}", file=sys.stderr)
+        say(f"Interrupted. To go on: ray-a3c {shlex.join(arguments)}", file=sys.stderr)
         raise
 
 
@@ -216,15 +228,14 @@ def _run(config: Config, resuming: bool) -> None:
     trainer = Trainer(config, resume=resuming)
     config = trainer.config
     with _if_interrupted(["resume", str(trainer.run_dir)]), trainer:
-        print(
+        say(
             f"Training {config.env}: {config.mode}, {config.workers} worker(s), preset {config.preset}, "
             f"learner on {trainer.summary['device']}.\nRun folder: {trainer.run_dir}",
-            flush=True,
         )
         with progress_display(config, trainer.summary["seconds"]) as show:
             while not trainer.done:
                 show(trainer.step())
-    print(describe_end(trainer.summary))
+    say(describe_end(trainer.summary))
 
 
 def _run_seeds(config: Config, seeds: list[int], resuming: bool) -> None:
@@ -236,7 +247,7 @@ def _run_seeds(config: Config, seeds: list[int], resuming: bool) -> None:
         raise ConfigError("--resume needs a run_dir, to know which runs to continue.")
     folder = run_path(config.run_dir) if config.run_dir else new_run_path(config)
     configs, at_once = plan_seeds(config, seeds, folder, resuming)
-    print(f"Training {config.env}: {len(seeds)} seed(s), {at_once} at once.\nFolder: {folder}", flush=True)
+    say(f"Training {config.env}: {len(seeds)} seed(s), {at_once} at once.\nFolder: {folder}")
     arguments = ["train", *click.get_current_context().meta["arguments"]]
     arguments += ["--run-dir", str(folder)] * (config.run_dir is None) + ["--resume"] * (not resuming)
     with _if_interrupted(arguments):

@@ -2,14 +2,13 @@
 
 import contextlib
 import ctypes
-import functools
 import logging
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.logging import RichHandler
@@ -17,11 +16,17 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
 from ray_a3c.config import Config
+from ray_a3c.errors import printable
 from ray_a3c.runs.scores import format_return
 
 PLAIN_SECONDS = 5.0
 Show = Callable[[dict[str, Any]], None]
 _stderr = Console(stderr=True, soft_wrap=True)
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    """Print text that may hold the words of an env or a file."""
+    print(printable(text), file=file, flush=True)
 
 
 class WarningHandler(RichHandler):
@@ -37,7 +42,7 @@ class WarningHandler(RichHandler):
 def progress_display(config: Config, earlier_seconds: float) -> Iterator[Show]:
     """Show progress during the block. The function that this yields takes each report."""
     if not sys.stdout.isatty():
-        yield progress_lines(config, earlier_seconds, functools.partial(print, flush=True))
+        yield progress_lines(config, earlier_seconds, say)
         return
     columns = SpinnerColumn(), BarColumn(bar_width=12), TextColumn("{task.description}", markup=False)
     # On one terminal, warnings and the live line share a console, so that neither overwrites the other.

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Column, Table
 
-from ray_a3c.errors import ConfigError
+from ray_a3c.cli.display import say
+from ray_a3c.errors import ConfigError, printable
 from ray_a3c.runs.scores import format_return
 
 if TYPE_CHECKING:
@@ -30,21 +31,21 @@ def evaluation_record(result: "Evaluation", baseline: "Evaluation | None") -> di
 
 def print_evaluation(result: "Evaluation", baseline: "Evaluation | None", of_checkpoint: bool) -> None:
     mean = format_return(result.return_mean)
-    print(f"Mean return {mean} +/- {format_return(result.return_std)} over {len(result.returns)} episodes.")
+    say(f"Mean return {mean} +/- {format_return(result.return_std)} over {len(result.returns)} episodes.")
     if result.wins is not None:
-        print(f"{result.wins} won, {result.draws} drawn and {result.losses} lost.")
+        say(f"{result.wins} won, {result.draws} drawn and {result.losses} lost.")
     for agent, value in result.agent_returns.items():
-        print(f"Mean return/{agent}: {format_return(value)}")
+        say(f"Mean return/{agent}: {format_return(value)}")
     if result.capped:
-        print(f"{result.capped} of them reached the step cap (--max-steps), and were ended there.")
+        say(f"{result.capped} of them did not end by themselves, and were ended at the step cap (--max-steps).")
     if of_checkpoint:
-        print(f"The checkpoint is that of {result.env_steps:,} steps.")
+        say(f"The checkpoint is that of {result.env_steps:,} steps.")
     if baseline is None:
         for name, values in result.infos.items():
-            print(f"Mean info/{name}: {_mean(values)}")
+            say(f"Mean info/{name}: {_mean(values)}")
         return
     if baseline.capped:
-        print(f"{baseline.capped} of the baseline's episodes reached the step cap.")
+        say(f"{baseline.capped} of the baseline's episodes reached the step cap.")
     gaps = _info_differences(result, baseline)
     rows = [["return", mean, format_return(baseline.return_mean), *_gap_cells(result.difference(baseline))]]
     for name in {**result.infos, **baseline.infos}:
@@ -54,7 +55,7 @@ def print_evaluation(result: "Evaluation", baseline: "Evaluation | None", of_che
 
 
 def print_comparison(comparison: "Comparison") -> None:
-    print(f"The interquartile mean (IQM) of each run's last {comparison.metric.removeprefix('-')}:")
+    say(f"The interquartile mean (IQM) of the runs' {comparison.metric.removeprefix('-')}:")
     names = ["runs", "steps", "IQM", "95% interval"]
     several = len(comparison.groups) > 1
     rows = []
@@ -111,7 +112,7 @@ def _number(value: float) -> str:
 
 
 def _print_table(names: list[str], rows: list[list[str]]) -> None:
-    table = Table(*(Column(name, justify="right") for name in names), box=None, pad_edge=False)
+    table = Table(*(Column(printable(name), justify="right") for name in names), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     Console(width=sys.maxsize, height=25, color_system=None, markup=False, emoji=False).print(table)  # never wrapped

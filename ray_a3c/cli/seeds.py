@@ -11,7 +11,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from ray_a3c.analysis.groups import seed_folder, seed_runs
-from ray_a3c.cli.display import describe_end, progress_lines
+from ray_a3c.cli.display import describe_end, progress_lines, say
 from ray_a3c.config import Config
 from ray_a3c.errors import ConfigError, TrainingError, logger
 from ray_a3c.runs.folder import holds_run, require_empty
@@ -105,7 +105,7 @@ def _print_line(pipe: Connection, seed: int) -> bool:
     except EOFError:
         return False
     for line in text.splitlines():
-        print(f"seed {seed}: {line}", file=sys.stderr if is_problem else sys.stdout, flush=True)
+        say(f"seed {seed}: {line}", sys.stderr if is_problem else sys.stdout)
     return True
 
 

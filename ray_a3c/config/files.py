@@ -10,6 +10,7 @@ from typing import Any
 
 from ray_a3c.config.arguments import decode_arguments, encode_argument, placeholder
 from ray_a3c.config.import_paths import NO_PATH, import_path
+from ray_a3c.config.secrets import without_secrets
 from ray_a3c.config.settings import ARGUMENTS, TEXT, THOUSANDS, Config, settings_with
 from ray_a3c.config.yaml_io import MAX_BYTES, YamlMapping, parse, to_yaml
 from ray_a3c.errors import ConfigError, logger
@@ -77,6 +78,17 @@ def plain_settings(config: Config) -> dict[str, Any]:
     return plain({**dict(config), **code})
 
 
+def public_settings(config: Config) -> dict[str, Any]:
+    """The settings for others to see."""
+    return without_secrets(plain_settings(config))
+
+
+def public_text(text: str) -> str:
+    """The text of a config.yaml, for others to see."""
+    settings = parse(text.encode(), "the run's config.yaml", limited=False)
+    return text if (public := without_secrets(settings)) == settings else to_yaml(public)
+
+
 def is_placeholder(value: Any) -> bool:
     """Whether a saved value stands for a Python object that was not saved."""
     if isinstance(value, dict | list):
@@ -86,8 +98,11 @@ def is_placeholder(value: Any) -> bool:
 
 def require_saved_kwargs(config: Config, *keys: str) -> None:
     for key in keys:
-        if is_placeholder(getattr(config, key)):
-            raise ConfigError(f"the run's {key} has values that config.yaml cannot hold. Pass {key}=... from Python.")
+        if lost := [name for name, value in getattr(config, key).items() if is_placeholder(value)]:
+            raise ConfigError(
+                f"the run's {key} has values that were not saved: {', '.join(map(repr, lost))}. Pass {key}=... again. "
+                "config.yaml cannot hold every object, and a checkpoint holds no secret."
+            )
 
 
 def config_text(config: Config, saved: Callable[[], Mapping[str, Any]] = dict) -> str:

@@ -96,6 +96,8 @@ class Config(BaseModel):
     """Keyword arguments for the env."""
     wrappers: Annotated[list[Code], FIXED] = Field(default_factory=list)
     """Wrappers by import path, innermost first. Each is called with the env alone."""
+    strict_env: Annotated[bool, UNCOMPARED] = True
+    """Refuse an env that seems to break a convention, as with a mask under another name. With false, only warn."""
     frame_size: Annotated[Whole, FIXED] = Field(42, ge=20, le=160)
     """The side, in pixels, to which Atari frames are resized."""
     preset: Annotated[Literal["classic", "continuous", "atari", "games", "teams", "paper"] | None, _WORD, FIXED] = None
@@ -112,7 +114,7 @@ class Config(BaseModel):
     precision: Annotated[Literal["auto", "float32"], _WORD] = "auto"
     """With `auto`, built-in image networks do their large products in bfloat16 on CPUs that have it."""
     warm_start: Annotated[Text | None, FIXED, TEXT] = None
-    """A run folder, or one checkpoint file, whose weights and normaliser statistics this run starts from."""
+    """A run folder, or one checkpoint file, whose policy this run starts from, with its network's settings."""
     demonstrations: Annotated[Text | None, FIXED, TEXT] = None
     """A Minari dataset, by id or folder, that the policy clones before training starts."""
 
@@ -124,6 +126,9 @@ class Config(BaseModel):
     """The share of games against earlier policies. By default 0.2 in turn-based games of two with no `opponent`."""
     opponent: Annotated[Code | None, TEXT] = None
     """A fixed opponent to train against: `random`, a run folder, or `module:function` of `(observation, mask)`."""
+
+    trust_code: Annotated[bool, UNCOMPARED] = False
+    """Import the model that the files of an opponent or a warm start name."""
 
     mode: Annotated[Literal["a3c", "a2c", "hogwild", "allreduce"], _WORD, RESOURCE] = "a3c"
     """How gradients are shared."""
@@ -164,7 +169,7 @@ class Config(BaseModel):
     max_seconds: Annotated[Real | None, LIVE, UNCOMPARED] = Field(None, gt=0)
     """Stop after this many seconds of training, counted for each call."""
     stop_return: Annotated[Real | None, LIVE, UNCOMPARED] = None
-    """Stop when the mean return of a full 100 episodes reaches this."""
+    """Stop when the mean return of 100 episodes reaches this, and the policy has proven it."""
 
     eval_steps: Whole | None = Field(None, ge=1)
     """Evaluate the policy every so many env steps, beside training, on envs and seeds that training does not see."""
@@ -226,7 +231,7 @@ class Config(BaseModel):
     env_timeout: Real = Field(120.0, gt=0)
     """Seconds that one env call may take before its worker is replaced."""
     max_failures: Whole = Field(5, ge=0)
-    """Failures in a row, without progress between them, that the run outlives."""
+    """Failures in a row that the run outlives. An env is forgiven one for every 1,000 good steps."""
     report_steps: Annotated[Whole, LIVE, UNCOMPARED] = Field(10_000, ge=1)
     """Env steps between reports."""
     checkpoint_seconds: Annotated[Real, LIVE, UNCOMPARED] = Field(60.0, gt=0)
@@ -276,9 +281,35 @@ def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
     return result | dict(changes)
 
 
+_ELSEWHERE = {
+    "rollout_length": "n_steps num_steps rollout_steps rollout_fragment_length horizon_length unroll_length t_max",
+    "total_steps": "n_timesteps total_timesteps num_timesteps timesteps steps max_steps train_for_env_steps",
+    "total_envs": "n_envs num_envs num_actors",
+    "envs_per_worker": "num_envs_per_worker num_envs_per_env_runner",
+    "workers": "n_workers num_workers num_env_runners num_rollout_workers num_processes",
+    "epochs": "n_epochs num_epochs update_epochs num_sgd_iter mini_epochs",
+    "batch_size": "train_batch_size minibatch_size",
+    "lr": "learning_rate",
+    "gamma": "discount discount_factor",
+    "gae_lambda": "lambda lambda_ lam",
+    "entropy_coef": "ent_coef",
+    "value_coef": "vf_coef vf_loss_coeff",
+    "clip_range": "clip_coef clip_param",
+    "max_grad_norm": "grad_clip",
+    "env": "env_id env_name",
+    "env_kwargs": "env_config",
+    "wrappers": "env_wrapper",
+    "model_kwargs": "policy_kwargs",
+    "model": "policy",
+    "eval_steps": "eval_freq",
+}
+"""What other libraries call these settings. The nearest spelling among ours is often an unrelated one."""
+
+
 def require_setting(key: str) -> None:
     if key not in Config.model_fields:
-        raise ConfigError(f"unknown setting '{key}'.{did_you_mean(key, Config.model_fields)}")
+        meant = next((ours for ours, others in _ELSEWHERE.items() if key.lower() in others.split()), key)
+        raise ConfigError(f"unknown setting '{key}'.{did_you_mean(meant, Config.model_fields, cutoff=0.75)}")
 
 
 def _explain(error: ValidationError, settings: Mapping[str, Any]) -> ConfigError:

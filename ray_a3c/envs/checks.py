@@ -14,6 +14,7 @@ from ray_a3c.errors import ConfigError
 MAX_INFO_NUMBERS = 64
 MAX_INFO_NAME = 1000
 MAX_INFO_DEPTH = 8
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _FLAG = (bool, np.bool_)
 _OLD_API = "That is the old Gym API. Update the env to Gymnasium's, or wrap it with the shimmy package."
 
@@ -101,13 +102,26 @@ def _numbers(value: Any, name: str) -> np.ndarray:
     raise BadOutput(f"{name} must hold real numbers, not {repr(value)[:100]}")
 
 
-def undeclared_parts(space: Space, observation: Any, name: str = "observation") -> Iterator[str]:
-    """The names of an observation's parts that its space does not have."""
+def lost_readings(space: Space, observation: Any) -> Iterator[str]:
+    """The problem with each part of an observation that its space would drop, or round beyond recognition."""
+    for name in _undeclared_parts(space, observation):
+        yield f"{name} is not in the env's observation space, so the policy would not see it. Declare it, or drop it."
+    for leaf in leaves(space, "observation"):
+        if leaf.dtype == np.float32:
+            exact = _numbers(leaf.pick(observation), leaf.name).astype(float)
+            if (rounded := (np.abs(exact - exact.astype(np.float32)) > 0.5) & (np.abs(exact) < 1e19)).any():
+                yield (
+                    f"{leaf.name} holds {exact[rounded][0]:,.0f}, whose last digits float32 cannot hold. Give its "
+                    "space the dtype float64, or subtract an offset."
+                )
+
+
+def _undeclared_parts(space: Space, observation: Any, name: str = "observation") -> Iterator[str]:
     if isinstance(space, Dict | Tuple) and isinstance(observation, Mapping | tuple | list):
         declared: Any = space.spaces if isinstance(space, Dict) else dict(enumerate(space.spaces))
         for key, part in observation.items() if isinstance(observation, Mapping) else enumerate(observation):
             if key in declared:
-                yield from undeclared_parts(declared[key], part, f"{name}[{key!r}]")
+                yield from _undeclared_parts(declared[key], part, f"{name}[{key!r}]")
             else:
                 yield f"{name}[{key!r}]"
 
@@ -143,7 +157,7 @@ class ObservationReader:
         found = {}
         for leaf, ranges, array in zip(self.leaves, self._ranges, batch, strict=True):
             if array.dtype.kind == "f":
-                good, problem = np.isfinite(array), "is not finite, or too large for float32"
+                good, problem = np.abs(array) <= LARGEST_FLOAT, "is not finite, or too large for float32"
             elif ranges.size:
                 offsets = array.reshape(len(array), -1) - ranges[0]
                 good, problem = (offsets >= 0) & (offsets < ranges[1]), "is outside its space"

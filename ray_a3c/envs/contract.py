@@ -1,6 +1,7 @@
 """The one interface through which a worker steps its envs, whatever kind they are."""
 
 import copy
+import math
 import time
 import traceback
 from abc import ABC, abstractmethod
@@ -11,18 +12,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ray_a3c.envs.checks import BadOutput, ObservationReader, undeclared_parts
+from ray_a3c.envs.checks import LARGEST_FLOAT, BadOutput, ObservationReader, lost_readings
 from ray_a3c.envs.context import EnvContext
+from ray_a3c.envs.findings import Findings
 from ray_a3c.envs.isolation import Isolation
-from ray_a3c.envs.layers import find_method, statistics_warnings
-from ray_a3c.envs.masks import MaskFinder, with_mask
+from ray_a3c.envs.layers import find_method, seed_spaces, time_limit
+from ray_a3c.envs.mask_finder import MaskFinder
+from ray_a3c.envs.masks import with_mask
 from ray_a3c.envs.sources.source import EnvSource
-from ray_a3c.envs.spaces import Spaces
+from ray_a3c.envs.spaces import Spaces, space_change
 from ray_a3c.errors import ConfigError, TrainingError
 
 T = TypeVar("T")
 MAX_WARNINGS = 20
-LARGEST_REWARD = float(np.finfo(np.float32).max)
+STEPS_TO_FORGIVE = 1000
+"""So many good steps make up for one failure. More frequent ones hide from the policy what its actions lead to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,8 @@ class Episode:
     """In a multi-agent env, the returns of which `return_` is the mean."""
     rated: tuple[int, float] | None = None
     """After a game against a past policy, that one's id, and the current policy's result."""
+    row: int = field(default=0, compare=False)
+    """Which of its worker's envs played it."""
 
 
 def agent_return(episodes: Iterable[Episode], agent: str) -> float | None:
@@ -86,8 +92,6 @@ class EnvsSpec:
     """The rows. A vector env of a fixed size overrules it, so read `envs.spec.count` after the build."""
     seeds: np.random.Generator
     max_failures: int
-    steps_to_recover: int
-    """An env has made progress after this many good steps, or a whole episode."""
     timer: EnvCallTimer
 
 
@@ -109,6 +113,7 @@ class Envs(ABC):
         self.faults: list[str] = []
         self.warnings: list[str] = []
         """What the user should be told. The worker sends these to the driver, which logs them."""
+        self.findings = Findings(source.strict, self.warn)
         self._isolation = Isolation()
         self._envs: dict[int, Any] = {}
         """By row. A vector env is row 0."""
@@ -130,8 +135,16 @@ class Envs(ABC):
     def build(self) -> None:
         """Construct the envs, and learn their spaces."""
         self._isolation.run(self._build)
-        for warning in (*self.source.warnings, *statistics_warnings(self._envs[0])):
-            self.warn(warning)
+        self.time_limit = time_limit(self._envs[0])
+
+    def require_spaces(self, expected: Spaces, found: Spaces | None = None) -> None:
+        """Refuse an env whose spaces are not those of the run's first. An observation's bounds decide nothing."""
+        found = found or self.spaces
+        if found != expected and (change := space_change(expected, found, observation_bounds=False)):
+            self.findings.refuse(
+                f"the run's envs differ, and the policy would treat all as the first: {change} in that one. Give them "
+                "one space, as gymnasium.wrappers.RescaleAction does."
+            )
 
     def reset(self) -> None:
         """Start the first episodes."""
@@ -170,12 +183,14 @@ class Envs(ABC):
         self._returns = np.zeros(count)
         self._lengths = np.zeros(count, np.int64)
         self._lives = np.zeros(count, np.int64)
-        self._failures = [0] * count
+        self._failures = [0.0] * count
+        self._good_steps = np.zeros(count, np.int64)
+        """In the episodes that have ended since the last failure."""
 
     def _set_spaces(self, spaces: Spaces) -> None:
         self.spaces = spaces
         self._reader = ObservationReader(spaces.observation)
-        self._mask_finder = MaskFinder(spaces, self.warn)
+        self._mask_finder = MaskFinder(spaces, self.findings)
         self.observations = self._reader.empty(self.spec.count)
 
     def _context(self, row: int) -> EnvContext:
@@ -186,7 +201,8 @@ class Envs(ABC):
             seed = int(self.spec.seeds.spawn(1)[0].integers(2**30))  # a child leaves the episodes' seeds as they are
             context = replace(self._context(row), seed=seed)
             self.spec.timer.begin("constructor", context.index)
-            self._envs[row] = self.source.build(context, self.spec.count, self.warn)
+            self._envs[row] = self.source.build(context, self.spec.count, self.findings)
+            seed_spaces(self._envs[row], seed)
             for name, args in self._calls.items():
                 self._call(row, name, args)
         return self._envs[row]
@@ -204,22 +220,23 @@ class Envs(ABC):
     def _inspect(self, row: int, observation: Any) -> None:
         if row not in self._mask_methods:
             self._mask_methods[row] = self._mask_finder.inspect(self._envs[row])
-            for name in undeclared_parts(self.spaces.observation, observation):
-                self.warn(f"{name} is not in the env's observation space, so the policy does not see it.")
+            for problem in lost_readings(self.spaces.observation, observation):
+                self.findings.refuse(problem)
 
     def _set_mask(self, row: int, mask: np.ndarray | None) -> None:
         self.masks = with_mask(self.masks, self.spec.count, row, mask)
 
     def _problems(self, rewards: np.ndarray) -> dict[int, BadOutput]:
         problems = self._reader.problems(self.observations)
-        finite = np.abs(rewards) < LARGEST_REWARD
+        finite = np.abs(rewards) < LARGEST_FLOAT
         if not finite.all():
             problems |= {int(row): BadOutput("reward is not finite") for row in np.flatnonzero(~finite)}
         return problems
 
     def _finish_episode(self, row: int, numbers: dict[str, float]) -> Episode:
-        episode = Episode(float(self._returns[row]), int(self._lengths[row]), numbers)
-        self._returns[row] = self._lengths[row] = self._failures[row] = 0
+        episode = Episode(float(self._returns[row]), int(self._lengths[row]), numbers, row=row)
+        self._good_steps[row] += self._lengths[row]
+        self._returns[row] = self._lengths[row] = 0
         return episode
 
     def _note_failure(self, row: int, error: Exception) -> None:
@@ -228,10 +245,10 @@ class Envs(ABC):
         self._discard(row)
         if isinstance(error, ConfigError):
             raise error
-        if self._lengths[row] >= self.spec.steps_to_recover:
-            self._failures[row] = 0
-        self._failures[row] += 1
-        self._returns[row] = self._lengths[row] = 0
+        rows = self._rows_of(row)
+        forgiven = (self._good_steps[rows] + self._lengths[rows]).sum() / STEPS_TO_FORGIVE
+        self._failures[row] = max(self._failures[row] - forgiven, 0) + 1
+        self._returns[rows] = self._lengths[rows] = self._good_steps[rows] = 0
         context = self._context(row)
         fault = f"worker {context.worker}, env {context.index}: "
         if isinstance(error, BadOutput):
@@ -239,8 +256,13 @@ class Envs(ABC):
         else:
             fault += f"{type(error).__name__}: {error}\n{''.join(traceback.format_exception(error)).rstrip()}"
         if self._failures[row] > self.spec.max_failures:
-            raise TrainingError(f"an env failed {self._failures[row]} time(s) in a row. {fault}") from None
+            count = f"{math.ceil(self._failures[row])} time(s) in a row"
+            raise TrainingError(f"an env failed {count}, with too few good steps between. {fault}") from None
         self.faults.append(fault)
+
+    def _rows_of(self, row: int) -> slice:
+        """The rows that fail with this one."""
+        return slice(row, row + 1)
 
     def _retry(self, row: int, attempt: Callable[[], T]) -> T:
         while True:

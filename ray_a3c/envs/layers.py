@@ -1,5 +1,6 @@
-"""Looking through an env's wrappers: for a method, a shared instance, or running statistics."""
+"""Looking through an env's wrappers: for a method, a time limit, a shared instance, or running statistics."""
 
+import contextlib
 import copy
 import re
 import sys
@@ -7,12 +8,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from gymnasium import Env
+import numpy as np
+from gymnasium import Env, ObservationWrapper, RewardWrapper, Space
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from ray_a3c.errors import ConfigError
 
 _STATISTICS = re.compile(r"(\b|_)rms\b|running_?(mean|std|var|stat)|welford|mean\b.*count\b|count\b.*mean\b", re.I)
+_NORMALISES = re.compile(r"norm|scal|standardi|whiten|(\b|_)rms\b|RunningMeanStd", re.I)
 _LOST_STATISTICS = (
     "the wrapper {} keeps running statistics of {} inside each env. They are in no checkpoint, so a resumed, "
     "evaluated or deployed policy gets other values than it trained on{}. Remove it, and use {}."
@@ -67,6 +70,31 @@ def find_method(env: Any, name: str) -> Callable[..., Any] | None:
     return None
 
 
+def time_limit(env: Any) -> int | None:
+    """The steps after which the env, or a wrapper, says that it ends an episode."""
+    limits = []
+    for layer in (layer for single in (env, *members(env)[:1]) for layer in layers(single)):
+        own = getattr(layer, "__dict__", {})
+        agents = len(own.get("possible_agents") or [None])
+        found = (own.get(name) for name in ("_max_episode_steps", "max_episode_steps", "max_steps", "max_cycles"))
+        limits += [int(limit) * agents for limit in found if isinstance(limit, int | np.integer) and limit > 0]
+    return min(limits, default=None)
+
+
+def seed_spaces(env: Any, seed: int) -> None:
+    """Seed the spaces of every layer. An env may draw from them, and no `reset` seeds them."""
+    spaces: dict[int, Any] = {}
+    for layer in (layer for single in (env, *members(env)) for layer in layers(single)):
+        for name in ("observation_space", "action_space", "single_observation_space", "single_action_space"):
+            found = getattr(layer, name, None)
+            with contextlib.suppress(AttributeError, KeyError, TypeError):  # the game's own checks say what is wrong
+                own = list(map(found, layer.possible_agents)) if callable(found) and is_multi_agent(layer) else [found]
+                spaces |= {id(space): space for space in own if isinstance(space, Space)}
+    seeds = np.random.default_rng([seed, 1]).integers(2**31, size=len(spaces))
+    for space, space_seed in zip(spaces.values(), seeds.tolist(), strict=True):
+        space.seed(space_seed)
+
+
 def require_distinct(envs: list[Any]) -> None:
     singles = [single for env in envs for single in members(env) or [env]]
     seen = set()
@@ -79,15 +107,18 @@ def require_distinct(envs: list[Any]) -> None:
         seen.add(id(layer))
 
 
-def statistics_warnings(env: Any) -> Iterator[str]:
-    """A warning for each wrapper that normalises by running statistics, which are known by their attributes' names."""
+def lost_statistics(env: Any) -> Iterator[str]:
+    """The problem with each wrapper that normalises by running statistics, known by their attributes' names."""
     for single in (env, *members(env)[:1]):
         for wrapper in list(layers(single))[:-1]:
             name = type(wrapper).__name__
             attributes = vars(wrapper)
             words = " ".join(f"{key} {type(value).__name__}" for key, value in attributes.items())
             frozen = attributes.get("_update_running_mean") is False or attributes.get("training") is False
-            if frozen or not _STATISTICS.search(words):
+            transforms = isinstance(wrapper, ObservationWrapper | RewardWrapper) or _NORMALISES.search(
+                f"{name} {words}"
+            )
+            if frozen or not (transforms and _STATISTICS.search(words)):
                 continue
             of_rewards = bool(re.search("reward|return", name, re.I))
             if attributes.get("norm_obs", not of_rewards):  # Stable-Baselines3's VecNormalize says which it does

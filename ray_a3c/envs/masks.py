@@ -1,23 +1,17 @@
-"""Action masks: finding them wherever an env gives them, and reading them."""
+"""Action masks: reading them, and telling which are ambiguous."""
 
 import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, Space
-from gymnasium.spaces import Dict
+from gymnasium import Space
+from gymnasium.spaces import Dict, Tuple
 
 from ray_a3c.envs.checks import BadOutput, as_array
-from ray_a3c.envs.layers import find_method, is_vector, layers
 from ray_a3c.envs.spaces import Leaf, Spaces, assemble, categories, leaves
 
 KEYS = ("action_mask", "action_masks")
-_LOOKS_LIKE_A_MASK = re.compile(
-    r"^masks?$|(action|move|legal|valid)s?.?mask|mask.?action|(legal|valid|avail[a-z]*|allowed).?(action|move)s", re.I
-)
-_NOT_APPLIED = "{} looks like an action mask, but is not applied. To apply it, give it as info['action_mask'], with {}."
 
 
 class MaskReader:
@@ -29,7 +23,11 @@ class MaskReader:
         self._leaves = [leaf for leaf in self._all_leaves if categories(leaf.space)]
         sizes = [size for leaf in self._leaves for _, size in categories(leaf.space)]
         self._starts = np.cumsum([0, *sizes])[:-1]
+        self._sizes = sizes
         self.size = sum(sizes)
+        self.paths = [leaf.path for leaf in self._leaves]
+        self.needs_names = len(self.paths) > 1 and any(_has_keys(space, path) for path in self.paths)
+        """Whether the parts lie in a `Dict`, whose order depends on how it was written."""
         self._plain_shape = (self.size,) if len(sizes) == 1 else None
 
     def read(self, mask: Any) -> np.ndarray:
@@ -52,6 +50,22 @@ class MaskReader:
         if not np.logical_or.reduceat(flat, self._starts).all():
             raise BadOutput("action_mask allows no action, yet the episode goes on")
         return flat
+
+    def ambiguity(self, mask: Any) -> str | None:
+        """Why an env may mean this mask otherwise than `read` takes it, if it may."""
+        if isinstance(mask, Mapping) and self._leaves and self._leaves[0].path:
+            parts = [(self._of_leaf(leaf, mask), [size for _, size in categories(leaf.space)]) for leaf in self._leaves]
+            return next(filter(None, (_shape_problem(*part) for part in parts)), None)
+        if self.needs_names and not (isinstance(mask, tuple) and isinstance(self._space, Tuple)):
+            return "it does not name the parts of the Dict of actions, so their order is a guess. Nest it as they are"
+        return _shape_problem(mask, self._sizes)
+
+    def nested(self, flat: np.ndarray) -> Any:
+        """A flat mask as an env would have to give it."""
+        if not self.needs_names:
+            return flat
+        ends = np.cumsum([sum(size for _, size in categories(leaf.space)) for leaf in self._all_leaves])
+        return assemble(self._space, [part if part.size else None for part in np.split(flat, ends[:-1])])
 
     def allows(self, action: Any, mask: np.ndarray) -> bool:
         chosen = [
@@ -95,75 +109,6 @@ class MaskReader:
         return np.ones(sum(size for _, size in categories(leaf.space))) if part is None else part
 
 
-class MaskFinder:
-    """Takes a step's mask from its `info`, or else the env's `action_masks()`, or else the observation."""
-
-    def __init__(self, spaces: Spaces, warn: Callable[[str], None]) -> None:
-        self.reader = MaskReader(spaces.action)
-        self._action_space = spaces.action
-        self._warn = warn
-        self._observed = leaves(spaces.observation, "observation")
-        self.leaf_indexes = mask_leaves(spaces)
-        self._seen_keys: set[Any] = set()
-        self._suspects: list[str] = []
-        self._has_found = False
-
-    def inspect(self, env: Any) -> Callable[[], Any] | None:
-        """Find the env's `action_masks` method, and warn of anything else in it that looks like a mask."""
-        method = find_method(env, "action_masks")
-        if method is not None and not self._fits(getattr(method, "__self__", None)):
-            self._not_applied("the env's action_masks()")
-            return None
-        if method is None and not self.leaf_indexes:
-            names = [name for layer in layers(env) for name in dir(layer) if not name.startswith("_")]
-            suspects = [f"the env's {name}" for name in names if "action" in name and _LOOKS_LIKE_A_MASK.search(name)]
-            for leaf in self._observed:
-                key = str(leaf.path[-1]) if leaf.path else ""
-                if _LOOKS_LIKE_A_MASK.search(key) and (key != "mask" or math.prod(leaf.shape) == self.reader.size):
-                    suspects.append(leaf.name)
-            self._suspects = suspects
-        return method
-
-    def may_find(self, info: Mapping[Any, Any]) -> bool:
-        """Whether `find` need be called. It need not if there was no mask so far, and `info` has no new key."""
-        if self._has_found or self.leaf_indexes or self._suspects:
-            return True
-        if self._seen_keys.issuperset(info):
-            return False
-        if len(self._seen_keys) < 1000:  # an env may make up new keys for ever
-            self._seen_keys.update(info.keys() - set(KEYS))
-        return True
-
-    def find(self, info: Mapping[Any, Any], from_method: Any, observations: list[np.ndarray], row: int) -> Any:
-        """The flat mask of one row, or None if it has none."""
-        given = [*map(info.get, KEYS), from_method]
-        if self.leaf_indexes:
-            parts = [observations[index][row] for index in self.leaf_indexes]
-            given.append(parts if len(parts) > 1 else parts[0])
-        for mask in given:
-            if mask is not None:
-                self._has_found = True
-                return self.reader.read(mask)
-        if self._has_found:
-            self._warn("the env gives an action mask only at some steps. At the others, every action is allowed.")
-            return None
-        suspects = [f"info[{key!r}]" for key in info if key not in KEYS and _LOOKS_LIKE_A_MASK.search(str(key)[:100])]
-        for suspect in (*self._suspects, *suspects):
-            self._not_applied(suspect)
-        self._suspects = []
-        return None
-
-    def _fits(self, owner: Any) -> bool:
-        """Whether the owner's masks apply. An inner env's do not under a wrapper that changes the actions."""
-        if isinstance(owner, Env) and not is_vector(owner) and owner.action_space != self._action_space:
-            return False
-        return self.reader.size > 0
-
-    def _not_applied(self, name: str) -> None:
-        need = f"{self.reader.size} truth values" if self.reader.size else "Discrete or MultiDiscrete actions"
-        self._warn(_NOT_APPLIED.format(name, need))
-
-
 def mask_leaves(spaces: Spaces) -> list[int]:
     """The indexes of the observation's leaves that make up an action mask which fits the actions."""
     observed = leaves(spaces.observation, "observation")
@@ -193,6 +138,29 @@ def split_mask(space: Space, observation: Any) -> tuple[Any, Any]:
     rest = {key: part for key, part in observation.items() if key != "action_mask"}
     is_wrapped = rest.keys() == {"observation"} and "observation" not in declared
     return rest["observation"] if is_wrapped else rest, observation["action_mask"]
+
+
+def _has_keys(space: Any, path: tuple[Any, ...]) -> bool:
+    return bool(path) and ((isinstance(space, Dict) and len(space) > 1) or _has_keys(space[path[0]], path[1:]))
+
+
+def _shape_problem(mask: Any, sizes: list[int]) -> str | None:
+    """What is wrong with the shape of a mask for variables with so many categories."""
+    if len(sizes) < 2 or isinstance(mask, Mapping):
+        return None
+    advice = f"Give a tuple with a mask for each variable, of the lengths {sizes}"
+    if isinstance(mask, list | tuple) and all(map(_is_nested, mask)):
+        lengths = [None if part is None else _flatten(part).size for part in mask]
+        is_by_variable = len(mask) == len(sizes) and None not in lengths
+        return f"its parts have the lengths {lengths}. {advice}" if is_by_variable and lengths != sizes else None
+    array = as_array(mask).squeeze()
+    if array.dtype == object:
+        return None
+    if array.shape == tuple(sizes) or (array.size == math.prod(sizes) != sum(sizes)):
+        return f"it may be a joint mask over pairs of choices, and the variables are drawn one by one. {advice}"
+    if array.ndim > 1 and set(sizes) != {array.shape[-1]}:
+        return f"its shape, {array.shape}, has no row for each variable. {advice}"
+    return None
 
 
 def _is_nested(part: Any) -> bool:

@@ -1,5 +1,6 @@
 """Nested spaces as flat lists of leaves, which is the form that envs, models and files share."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -47,9 +48,10 @@ class Leaf:
 
     @property
     def dtype(self) -> np.dtype:
-        """The type in which observations are kept: float32, or the space's own integers."""
+        """The type in which observations are kept: the space's own, but float32 for shorter floats and images."""
         own = np.dtype(self.space.dtype)
-        return np.dtype(np.float32) if own.kind == "f" else own
+        is_wide = own == np.float64 and not (len(self.shape) > 2 and math.prod(self.shape) >= SMALLEST_SIDE**2)
+        return np.dtype(np.float32) if own.kind == "f" and not is_wide else own
 
     def pick(self, value: Any) -> Any:
         for key in self.path:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from ray_a3c.envs.checks import BadOutput, read_flags
+from ray_a3c.envs.findings import Findings
 from ray_a3c.envs.layers import is_stable_baselines, layers
 from ray_a3c.errors import ConfigError
 
@@ -54,6 +55,10 @@ class StableBaselinesVector(VectorEnv):
 class EnvPoolVector(VectorWrapper):
     """Keeps seeds from an EnvPool's `reset`. It takes its seed only when it is built, and would warn."""
 
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        self.autoreset_mode = AutoresetMode.NEXT_STEP
+
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         return self.env.reset(options=options)
 
@@ -65,7 +70,7 @@ def is_envpool_code(function_or_class: Any) -> bool:
     )
 
 
-def as_gymnasium(vector: Any, seed: int, warn: Callable[[str], None]) -> VectorEnv:
+def as_gymnasium(vector: Any, seed: int, findings: Findings) -> VectorEnv:
     if is_stable_baselines(vector):
         return StableBaselinesVector(vector)
     *_, innermost = layers(vector)
@@ -77,15 +82,24 @@ def as_gymnasium(vector: Any, seed: int, warn: Callable[[str], None]) -> VectorE
     if innermost.is_async:
         raise ConfigError("EnvPool must step all its envs at once. Leave batch_size out.")
     if innermost.config["seed"] != seed:
-        warn("this EnvPool has one seed in every worker and every evaluation. Build it with seed=env_context().seed.")
+        findings.refuse(
+            "this EnvPool has one seed in every worker and every evaluation, so they would all play the same episodes. "
+            "Build it with seed=env_context().seed."
+        )
     return EnvPoolVector(vector)
 
 
-def autoreset_mode(vector: VectorEnv) -> AutoresetMode:
+def autoreset_mode(vector: VectorEnv, findings: Findings) -> AutoresetMode:
     """The env's autoreset mode. An attribute beats the metadata, which `SyncVectorEnv` may share with other envs."""
     for layer in layers(vector):
         if (mode := vars(layer).get("autoreset_mode")) is not None:
             return AutoresetMode(mode)
+    if "autoreset_mode" not in vector.metadata:
+        findings.refuse(
+            "the vector env does not say when it resets a row, and a wrong guess would lose each episode's first step. "
+            "Set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.SAME_STEP if the step that ends an "
+            "episode gives the next one's first observation, and to NEXT_STEP if the step after does."
+        )
     return AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 

@@ -1,7 +1,6 @@
 """Reading a Minari dataset into flat arrays. Nothing here imports torch."""
 
 import contextlib
-import functools
 import math
 import os
 from collections.abc import Iterator
@@ -14,10 +13,12 @@ import psutil
 
 from ray_a3c.config import Config
 from ray_a3c.envs.checks import BadOutput, ObservationReader, read_rewards
-from ray_a3c.envs.masks import KEYS, MaskFinder
+from ray_a3c.envs.findings import Findings
+from ray_a3c.envs.mask_finder import MaskFinder
+from ray_a3c.envs.masks import KEYS
 from ray_a3c.envs.spaces import Spaces, categories, leaves, space_change
 from ray_a3c.envs.vectors import row_of
-from ray_a3c.errors import ConfigError, import_extra, logger
+from ray_a3c.errors import ConfigError, import_extra
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class _EpisodeReader:
     def __init__(self, spaces: Spaces) -> None:
         self._observations = ObservationReader(spaces.observation)
         self._actions = ObservationReader(spaces.action, "action")
-        self._masks = MaskFinder(spaces, functools.cache(logger.warning))
+        self._masks = MaskFinder(spaces, Findings())
 
     def read(self, episode: Any) -> Demonstrations:
         steps = len(episode)

@@ -1,7 +1,6 @@
 """Playing seeded episodes of a policy or a baseline on one env, and scoring them."""
 
 import contextlib
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -17,16 +16,20 @@ import numpy as np
 from ray_a3c.envs.agents import DRAW, LOSS, WIN
 from ray_a3c.envs.checks import BadOutput, ObservationReader, info_numbers, reset_env, step_env
 from ray_a3c.envs.contract import Episode, agent_return
+from ray_a3c.envs.findings import Findings
 from ray_a3c.envs.isolation import Isolation, global_generators
-from ray_a3c.envs.masks import MaskFinder
+from ray_a3c.envs.layers import seed_spaces, time_limit
+from ray_a3c.envs.mask_finder import MaskFinder
 from ray_a3c.envs.spaces import Spaces
-from ray_a3c.errors import ConfigError, logger
+from ray_a3c.errors import ConfigError
 from ray_a3c.inference.results import Evaluation
 from ray_a3c.inference.video import VideoWriter
 from ray_a3c.models.saved_policy import AnyPolicy, player_for
 
-MAX_STEPS = 27_000
-"""Half an hour of Atari."""
+ENDLESS_STEPS = 600_000
+"""An episode that outlasts this, and the env's own time limit, counts as endless. A year has fewer minutes."""
+CAPPED_STEPS = 27_000
+"""Where endless episodes are ended: half an hour of Atari."""
 _EVALUATION_STREAM = 0xE7A1
 """A spawn key. A list of seeds would not do: trailing zeros are ignored, so it could equal one of training's."""
 
@@ -47,7 +50,9 @@ class EpisodePlayer(ABC):
     opponent: AnyPolicy | None
     isolation: Isolation
     """The one in which the env was built."""
-    max_steps: float
+    findings: Findings
+    max_steps: float | None
+    """With None, only endless episodes are ended."""
     greedy: bool = False
     on_step: Callable[[int], None] = lambda length: None
     """It is told the steps of the episode so far."""
@@ -58,16 +63,23 @@ class EpisodePlayer(ABC):
         The Nth episode of a seed starts alike for every policy. `env_steps` only labels the result.
         """
         seeds = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[_EVALUATION_STREAM]))
+        self._limit = self.max_steps or max(ENDLESS_STEPS, time_limit(self.env) or 0)
         played = []
         for index in range(episodes):
             env_seed, policy_seed = seeds.integers(2**31 - 2**20, size=2).tolist()  # a vector env adds each row's index
-            writer = VideoWriter(self.env, video / f"episode-{index + 1}.mp4" if video else None)
-            try:
-                with contextlib.closing(writer), global_generators(env_seed):
-                    played.append(self.play(index, env_seed, policy_seed, writer))
-            except BadOutput as error:
-                raise ConfigError(f"in episode {index + 1} of the evaluation, {error}.") from None
+            played.append(self._play_seeded(index, env_seed, policy_seed, video))
+            if self.max_steps is None and self._limit > CAPPED_STEPS and not played[-1].ended:
+                self._limit = CAPPED_STEPS
+                played[-1] = self._play_seeded(index, env_seed, policy_seed, video)
         return self._scored(played, int(seed), env_steps)
+
+    def _play_seeded(self, index: int, env_seed: int, policy_seed: int, video: Path | None) -> Played:
+        writer = VideoWriter(self.env, video / f"episode-{index + 1}.mp4" if video else None)
+        try:
+            with contextlib.closing(writer), global_generators(env_seed):
+                return self.play(index, env_seed, policy_seed, writer)
+        except BadOutput as error:
+            raise ConfigError(f"in episode {index + 1} of the evaluation, {error}.") from None
 
     @abstractmethod
     def play(self, index: int, env_seed: int, policy_seed: int, writer: VideoWriter) -> Played:
@@ -97,20 +109,20 @@ class EpisodePlayer(ABC):
 class SingleAgentPlayer(EpisodePlayer):
     def __post_init__(self) -> None:
         self._reader = ObservationReader(self.env.observation_space)
-        self._mask_finder = MaskFinder(self.spaces, functools.cache(logger.warning))
+        self._mask_finder = MaskFinder(self.spaces, self.findings)
 
     def play(self, index: int, env_seed: int, policy_seed: int, writer: VideoWriter) -> Played:
         env = self.env
         run = self.isolation.run
         player = player_for(self.policy, None, env.action_space, policy_seed, self.greedy)
-        run(seed_own_generators, env, [env.observation_space, env.action_space], env_seed)
+        run(seed_own_generators, env, env_seed)
         observation, info = run(reset_env, env, env_seed)
         mask_method = self._mask_finder.inspect(env)
         run(writer.add_frame)
         total = 0.0
         length = 0
         ended = False
-        while not ended and length < self.max_steps:
+        while not ended and length < self._limit:
             from_method = mask_method and run(mask_method)
             mask = self._mask_finder.find(info, from_method, self._reader.read_one(observation), 0)
             observation, reward, terminated, truncated, info = run(step_env, env, player(observation, mask))
@@ -124,10 +136,8 @@ class SingleAgentPlayer(EpisodePlayer):
         return Played(Episode(total, length, info_numbers(info, limit=None)), ended)
 
 
-def seed_own_generators(env: Any, spaces: list[gym.Space], seed: int) -> None:
-    """Seed the env's `np_random` and its spaces, which its `reset` may forget to do."""
-    own, *others = np.random.default_rng([seed, 1]).integers(2**31, size=1 + len(spaces)).tolist()
+def seed_own_generators(env: Any, seed: int) -> None:
+    """Seed the env's `np_random`, which its `reset` may forget to do, and its spaces."""
     if isinstance(env, gym.Env):
-        env.unwrapped.np_random = np.random.default_rng(own)
-    for space, space_seed in zip(spaces, others, strict=True):
-        space.seed(space_seed)
+        env.unwrapped.np_random = np.random.default_rng([seed, 2])
+    seed_spaces(env, seed)

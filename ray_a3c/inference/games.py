@@ -1,7 +1,6 @@
 """Playing one game of a multi-agent env, alone or against an opponent."""
 
 import copy
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,7 +11,6 @@ from ray_a3c.envs.checks import info_numbers
 from ray_a3c.envs.multi_agent.adapter import Match
 from ray_a3c.envs.multi_agent.games import Game, Turn
 from ray_a3c.envs.multi_agent.turns import TurnReader
-from ray_a3c.errors import logger
 from ray_a3c.inference.episodes import EpisodePlayer, Played, seed_own_generators
 from ray_a3c.inference.video import VideoWriter
 from ray_a3c.models.saved_policy import player_for
@@ -24,10 +22,9 @@ class GamePlayer(EpisodePlayer):
 
     def __post_init__(self) -> None:
         assert self.spaces.agents is not None
-        warn = functools.cache(logger.warning)
         self._agents = self.spaces.agents
-        self._game = Game.of(self.env, warn)
-        self._readers = {agent: TurnReader(self.spaces.of(agent), warn) for agent in self._agents.names}
+        self._game = Game.of(self.env, self.findings)
+        self._readers = {agent: TurnReader(self.spaces.of(agent), self.findings) for agent in self._agents.names}
 
     def play(self, index: int, env_seed: int, policy_seed: int, writer: VideoWriter) -> Played:
         names = self._agents.names
@@ -44,10 +41,8 @@ class GamePlayer(EpisodePlayer):
 
     def _play_out(self, match: Match, players: dict[str, Player], seed: int, writer: VideoWriter) -> int:
         """Play `match` to its end or to `max_steps`, and return its length."""
-        env = self.env
         run = self.isolation.run
-        spaces = [get(agent) for agent in env.possible_agents for get in (env.observation_space, env.action_space)]
-        run(seed_own_generators, env, spaces, seed)
+        run(seed_own_generators, self.env, seed)
         turns = run(_own_copies, self._game.reset(seed))
         length = 0
         while True:
@@ -55,7 +50,7 @@ class GamePlayer(EpisodePlayer):
             for turn in turns:
                 match.returns[turn.agent] = match.returns.get(turn.agent, 0.0) + turn.reward
                 match.numbers[turn.agent] = info_numbers(turn.info, limit=None)
-            if self._game.is_over or length >= self.max_steps:
+            if self._game.is_over or length >= self._limit:
                 return length
             moving = [turn for turn in turns if not turn.done]
             actions = {turn.agent: self._readers[turn.agent].answer(turn, players[turn.agent]) for turn in moving}

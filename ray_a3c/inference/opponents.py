@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from ray_a3c.config.import_paths import NO_PATH, load_callable
+from ray_a3c.config.import_paths import NO_PATH, import_path, load_callable
 from ray_a3c.envs.agents import listed
 from ray_a3c.envs.spaces import Spaces, space_change
 from ray_a3c.errors import ConfigError
@@ -17,13 +17,17 @@ def is_run(opponent: Any) -> bool:
     return isinstance(opponent, os.PathLike) or (is_text and os.path.exists(os.path.expanduser(opponent)))
 
 
-def load_opponent(opponent: Any, setting: str) -> AnyPolicy | None:
-    """Load an opponent. Another run is read here, whole, as the workers' nodes may not see its folder."""
+def load_opponent(opponent: Any, setting: str, trust_code: bool, own_model: Any) -> AnyPolicy | None:
+    """Load an opponent. Another run is read here, whole, as the workers' nodes may not see its folder.
+
+    Its model needs `trust_code`, unless that is the `own_model` of the run that it is to play.
+    """
     if opponent is None:
         return None
     if is_run(opponent):
         run = SavedRun(run_path(opponent), {}, ())
-        return saved_policy(run.config, run.checkpoint("last"))
+        run.require_trust(trust_code or run.config.model == import_path(own_model), "model")
+        return saved_policy(run.config, run.checkpoint(None))
     if isinstance(opponent, str) and opponent.lower() == "random":
         return "random"
     if callable(opponent) or (isinstance(opponent, str) and (":" in opponent or opponent.startswith(NO_PATH))):

@@ -23,6 +23,7 @@ from ray_a3c.learner.stopping import StopRule
 from ray_a3c.messages import Gradient, GradientInfo, Push, Reply, RolloutStats, RunSpec, WorkerId
 from ray_a3c.models.devices import CPU, host_copy, host_view, uses_bfloat16
 from ray_a3c.models.flat import FlatWeights
+from ray_a3c.models.module_checks import check_users_module
 from ray_a3c.models.policy_set import build_model, load_weights, networks_of
 from ray_a3c.models.saved_policy import PolicyState
 from ray_a3c.models.statistics import Statistics
@@ -38,7 +39,10 @@ class Learner:
         self.config = spec.config
         self.commands = CommandLog(spec.calls)
         self.workers: set[WorkerId] = set()
+        saved = start if isinstance(start, LearnerState) else None
         self.network = build_model(spec.network)
+        if not saved:
+            check_users_module(self.network, spec.network, start.weights if isinstance(start, PolicyState) else None)
         self.weights = FlatWeights(self.network, device)
         bfloat16 = uses_bfloat16(spec.config, self.network, device)
         self.optimizer = Optimizer(spec.config, self.weights.slices, self.weights.values, bfloat16)
@@ -48,7 +52,6 @@ class Learner:
         """The rollouts that the pending gradients cover, beyond one each."""
         self._published: np.ndarray | None = None
 
-        saved = start if isinstance(start, LearnerState) else None
         statistics = self._initialise_policy(spec, start.policy if isinstance(start, LearnerState) else start)
         self.state = saved.training if saved else TrainingState(statistics)
         self.ledger = saved.ledger if saved else Ledger()
@@ -57,11 +60,11 @@ class Learner:
         self.reporter = Reporter(self.state, spec.network.spaces.agents)
         self._best = BestPolicy(self.config, saved.best_rank if saved else None)
         self._noise_scale = NoiseScale()
-        self._set_pace()
         if saved:
             self._load_optimizer(saved)
         if self.state.held_since is not None:  # `stop_return` may have changed
             self.stop_rule.hold_or_release_weights(self.config)
+        self._set_pace()
 
     @property
     def lr(self) -> float:
@@ -237,11 +240,13 @@ class Learner:
         if self.config.past_opponents:
             for number, result in (episode.rated for _, episode in rollout.episodes if episode.rated):
                 self.pool.rate(number, result)
-        if rollout.episodes:
-            self.stop_rule.hold_or_release_weights(self.config)
+        if self.stop_rule.add(rollout, self.config, self.workers):
+            self._set_pace()
 
     def _set_pace(self) -> None:
         self._pace = pace_of(self.config, self.state.env_steps, len(self.workers), self._noise_scale)
+        if self.state.held_since is not None:
+            self._pace = self._pace._replace(rollouts=0, trial=self.state.held_since)
 
     def _follow_kl(self) -> None:
         """Adapt the learning rate to this update's gradients. Each counts as its share of a batch's epochs."""

@@ -9,6 +9,7 @@ from ray_a3c.envs.checks import MAX_INFO_NUMBERS
 from ray_a3c.envs.contract import Episode
 from ray_a3c.messages import RolloutStats
 from ray_a3c.models.statistics import Statistics
+from ray_a3c.models.value_units import with_recovered_scale
 
 WINDOW = 100
 
@@ -51,6 +52,8 @@ class TrainingState:
     info_names: list[str] = field(default_factory=list)
     held_since: int | None = None
     """While the stop rule holds the weights still: the number of episodes that had ended before."""
+    proven_return: float | None = None
+    """The mean return of the held weights in their trial, once that is complete."""
 
     @property
     def return_mean(self) -> float | None:
@@ -67,7 +70,12 @@ class TrainingState:
         self.masked |= rollout.masked
         if rollout.statistics:
             pairs = zip(self.statistics, rollout.statistics, strict=True)
-            self.statistics = tuple((known + new).forget_old_samples() if new else known for known, new in pairs)
+            self.statistics = tuple(self._merged(known, new) if new else known for known, new in pairs)
+
+    def _merged(self, known: Statistics, new: Statistics) -> Statistics:
+        if self.held_since is not None:  # the normalisers are part of the policy
+            new = replace(new, observations={})
+        return with_recovered_scale((known + new).forget_old_samples())
 
     def copy(self) -> "TrainingState":
         """A copy whose clock stands still."""

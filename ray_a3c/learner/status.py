@@ -34,6 +34,7 @@ class Snapshot(NamedTuple):
 
     report: Report
     policy: PolicyState
+    after_failure: bool = False
 
 
 class CallResult(NamedTuple):

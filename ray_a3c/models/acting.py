@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ray_a3c.models.network import Network
 from ray_a3c.models.parts.encoders import MLP
-from ray_a3c.models.parts.inputs import CLIP, OneHot, Scaled
+from ray_a3c.models.parts.inputs import KNEE, LARGEST, OneHot, Scaled
 
 LARGEST_PRODUCT = 2**18
 """In multiplications. Above it, numpy's BLAS would start threads of its own, and calls are not the cost."""
@@ -53,15 +53,21 @@ def _in_numpy(module: nn.Module) -> Callable[[np.ndarray], np.ndarray]:
     assert isinstance(module, Scaled)
     if not module.normalise:
         return partial(np.asarray, dtype=np.float32)
-    return partial(_normalised, module.shift.numpy(), module.scale.numpy())
+    return partial(_normalised, module.shift.numpy(), module.scale.numpy(), module.architecture.clip)
 
 
 def _one_hot(column: np.ndarray, value: np.ndarray, raw: np.ndarray) -> np.ndarray:
     return (raw.reshape(len(raw), -1).take(column, axis=1) == value).astype(np.float32)
 
 
-def _normalised(shift: np.ndarray, scale: np.ndarray, raw: np.ndarray) -> np.ndarray:
-    return np.minimum(np.maximum((raw.astype(np.float32, copy=False) - shift) * scale, -CLIP), CLIP)
+def _normalised(shift: np.ndarray, scale: np.ndarray, clip: float | None, raw: np.ndarray) -> np.ndarray:
+    values = ((raw.astype(shift.dtype, copy=False) - shift) * scale).astype(np.float32, copy=False)
+    limit = clip or LARGEST
+    values = np.minimum(np.maximum(values, -limit), limit)
+    if clip:
+        return values
+    excess = np.maximum(np.abs(values) / KNEE, 1)
+    return values / excess * (1 + np.log(excess))
 
 
 class ActingNetwork:

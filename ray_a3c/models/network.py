@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
+from ray_a3c.envs.isolation import global_generators
 from ray_a3c.envs.spaces import Leaf, categories, image_layout, leaves
 from ray_a3c.errors import ConfigError
 from ray_a3c.models.parts.cores import Core
@@ -21,7 +22,7 @@ from ray_a3c.models.parts.encoders import (
     dense,
     require_memory,
 )
-from ray_a3c.models.parts.inputs import Pixels, Scaled, SharedRows, make_input
+from ray_a3c.models.parts.inputs import IMAGE_SAMPLES, Pixels, Scaled, SharedRows, make_input
 from ray_a3c.models.spec import ModelSetting, NetworkSpec
 from ray_a3c.models.statistics import Moments, Statistics, winsorized
 from ray_a3c.models.value_units import ValueUnits
@@ -47,7 +48,7 @@ class Network(nn.Module):
         config = spec.config
         self.spaces = spec.spaces
         observed = leaves(spec.spaces.observation, "observation")
-        self._architecture = architecture = spec.architecture
+        architecture = spec.architecture
         model, width = spec.model, config.model_kwargs.get("width")
         is_image = [image_layout(leaf, architecture.convolves_stacks) is not None for leaf in observed]
         self.convolves = isinstance(model, str) and model != "mlp" and any(is_image)
@@ -58,14 +59,15 @@ class Network(nn.Module):
         own = None if isinstance(model, str) else UserEncoder(model, spec.spaces.observation, config.model_kwargs)
         treatments = [None] * len(observed) if own is None else own.treatments(observed)
         self._inputs = [
-            make_input(leaf, config.normalize_observations, self.convolves and image, treatment)
+            make_input(leaf, config.normalize_observations, architecture, self.convolves and image, treatment)
             for leaf, image, treatment in zip(observed, is_image, treatments, strict=True)
         ]
         self.takes_identity = spec.sharing_agents > 1
         identity = leaves(Discrete(spec.sharing_agents), "agent") if self.takes_identity else []
         central = [] if spec.spaces.state is None else leaves(spec.spaces.state, "state")
         self._inputs += [
-            make_input(leaf, config.normalize_observations, _is_image(leaf, model)) for leaf in identity + central
+            make_input(leaf, config.normalize_observations, architecture, _is_image(leaf, model))
+            for leaf in identity + central
         ]
         self.actor_inputs = len(observed) + len(identity)
         self.inputs = nn.ModuleList(self._inputs)
@@ -102,6 +104,8 @@ class Network(nn.Module):
 
         self.distribution = ActionDistribution(spec.spaces.action, config.initial_std)
         head_size = size if self.core is None else 2 * size
+        if own is not None:
+            own.initialise(examples[: self._encoder_inputs], size, self.distribution, spec.spaces.action)
         if own_outputs is None:
             self.policy_head = dense(head_size, self.distribution.size, gain=0.01)
         else:
@@ -114,11 +118,11 @@ class Network(nn.Module):
 
     @staticmethod
     def build(spec: NetworkSpec) -> "Network":
-        """Build the same float32 network in every process. torch's generator and default dtype stay as they were."""
+        """Build the same float32 network in every process. The global generators and default dtype are not changed."""
         callers_dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float32)
         try:
-            with torch.random.fork_rng(devices=[]):
+            with global_generators(spec.seed):
                 torch.default_generator.manual_seed(spec.seed)
                 return Network(spec)
         finally:
@@ -169,7 +173,7 @@ class Network(nn.Module):
     def set_statistics(self, statistics: Statistics) -> None:
         for index, module in self._normalisers().items():
             if index in statistics.observations:
-                module.set_moments(statistics.observations[index], self._architecture)
+                module.set_moments(statistics.observations[index])
 
     def leaves_to_measure(self, known: Statistics) -> list[int]:
         """The indexes of the leaves whose statistics need more observations."""
@@ -183,8 +187,11 @@ class Network(nn.Module):
             samples = observations[index][valid]
             if isinstance(module, SharedRows):
                 samples = samples.reshape(-1, *module.row_shape)
+            earlier = known.observations.get(index)
             if not isinstance(module, Pixels):
-                samples = winsorized(samples, known.observations.get(index))
+                samples = winsorized(samples, earlier)
+            elif earlier and earlier.count >= IMAGE_SAMPLES:  # it waits only for a constant channel to change
+                samples = samples[:: min(len(samples), 17)]
             measured[index] = Moments.of(samples)
         return Statistics(observations=measured)
 

@@ -11,7 +11,7 @@ from ray_a3c.envs.checks import BadOutput, ObservationReader, as_array
 from ray_a3c.envs.masks import MaskReader, mask_leaves, split_mask
 from ray_a3c.envs.spaces import assemble
 from ray_a3c.envs.vectors import masks_by_row
-from ray_a3c.errors import logger
+from ray_a3c.errors import ConfigError
 from ray_a3c.models.acting import ActingNetwork
 from ray_a3c.models.network import Network
 from ray_a3c.models.value_units import ValueUnits
@@ -134,8 +134,10 @@ class Policy:
             everything = np.ones(self._masks.size, bool)
             return np.array([everything if mask is None else self._masks.read(mask) for mask in masks])
         if self.expects_mask:
-            self.expects_mask = False
-            logger.warning("this policy trained with action masks. Without mask=, it may take a forbidden action.")
+            raise ConfigError(
+                "this policy trained with action masks, and without one may take a forbidden action. Pass the env's "
+                "as mask=..., or one of all ones at a step that allows everything."
+            )
         return None
 
 

@@ -57,7 +57,7 @@ class SavedPolicy:
         """A player for one episode. In a multi-agent env, a single-agent run's policy can play any `agent`."""
         key = agent if self.spec.spaces.agents else None
         if key not in self._policies:
-            self._policies[key] = self.policy(key, expects_mask=agent is None)
+            self._policies[key] = self.policy(key, expects_mask=False)  # it is given whatever mask the env gives
         policy = self._policies[key].with_seed(seed)
         state = None
 

@@ -23,10 +23,13 @@ class Architecture:
     """Whether a built-in encoder takes stacked colour frames as an image, and not as a vector."""
     critic_layer_norm: bool = True
     """Whether a critic's own MLP has LayerNorm and ReLU, which unlike tanh do not saturate as the returns grow."""
-    epsilon: float = 1e-30
-    """What a normaliser adds to the variance. It is tiny, so that observations may have any scale."""
-    relative_epsilon: float = 1e-6
-    """A normaliser also adds the square of this times the mean, as float32's rounding varies even a constant."""
+    clip: float | None = 10.0
+    """If given, vectors are normalised in float32 and clipped to this. With None, large values are compressed."""
+    scales_channels: bool = False
+    """Whether each channel of an image has a scale of its own."""
+    epsilon: float = 0.0
+    relative_epsilon: float = 0.0
+    """A variance is raised by `epsilon` and by the square of this times the mean. With 0, a constant is ignored."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class NetworkSpec:
     @staticmethod
     def of(config: Config, spaces: Spaces, stored: Architecture | None = None) -> "NetworkSpec":
         """`stored` is the architecture of a checkpoint that the network has to fit."""
-        architecture = stored or Architecture(centres_rewards=config.normalize_rewards and spaces.agents is None)
+        centres_rewards = config.normalize_rewards and spaces.agents is None
+        architecture = stored or Architecture(centres_rewards, clip=None, scales_channels=True)
         return NetworkSpec(config, spaces, resolve_model(config), architecture, config.seed)
 
 

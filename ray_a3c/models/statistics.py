@@ -65,7 +65,7 @@ def winsorized(samples: np.ndarray, known: Moments | None) -> np.ndarray:
     bottom, top = np.quantile(samples.astype(np.float64), [0.05, 0.95], axis=0, method="nearest")
     low = np.minimum(low, bottom - OUTLIER_RANGES * (top - bottom))
     high = np.maximum(high, top + OUTLIER_RANGES * (top - bottom))
-    return np.where(low < high, np.clip(samples, low, high), samples)
+    return np.where(high - low > 1e-9 * np.abs(high), np.clip(samples, low, high), samples)
 
 
 @dataclass(frozen=True)
@@ -78,15 +78,19 @@ class Statistics:
     """Of each episode's discounted sum of rewards so far, by which rewards are scaled."""
     centred_returns: Moments | None = None
     """The same, with the reward offset taken out."""
+    recent_returns: Moments | None = None
+    """Of whichever of those two sets the scale, since it was last compared with them."""
+    recoveries: int = 0
+    """How often the scale has started again from `recent_returns`."""
     first_rewards: Moments | None = None
     """Of the rewards up to the first rollout in which they differed. They settle the reward offset."""
     episode_lengths: Moments | None = None
     advantages: Moments | None = None
     """Of recent samples."""
     nonzero_reward_rate: Moments | None = None
-    """Its mean is the share of recent steps whose reward is not 0."""
-    positive_reward_rate: Moments | None = None
-    """Its mean is the share of steps whose reward is above 0. It is measured while the action noise is correlated."""
+    """Its mean is the share of recent steps whose reward is not negligible beside the scale."""
+    informative_reward_rate: Moments | None = None
+    """Its mean is the share of steps whose reward is more than a cost of effort. It decides the action noise."""
     termination_seen: bool = False
     reward_variation_seen: bool = False
 

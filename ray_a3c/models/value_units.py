@@ -1,7 +1,8 @@
 """The scale and offset by which rewards are normalised, and with which values are turned back into the env's units."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from ray_a3c.models.statistics import Moments, Statistics
 
 LARGE_OFFSET = 10.0
 """Rewards whose mean is this many times their standard deviation are centred."""
+RECOVERY_SAMPLES = 1000
+RECOVERY_RATIO = 10.0
+"""The scale starts again from the recent returns once so many of them in a row are this many times smaller."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,23 @@ def reward_scale(returns: Moments | None) -> float:
     if returns is None:
         return 1.0
     return max(float(returns.variance) ** 0.5, 0.1 * abs(float(returns.mean))) or 1.0
+
+
+def with_recovered_scale(statistics: Statistics) -> Statistics:
+    """Forget a huge reward that has not come again, as it would shrink all others to nothing for good.
+
+    Each recovery waits four times as long as the one before, so the scale comes to keep one that does come again.
+    """
+    recent = statistics.recent_returns
+    if recent is None or recent.count < RECOVERY_SAMPLES * 4**statistics.recoveries:
+        return statistics
+    name = "centred_returns" if reward_offset(statistics) else "returns"
+    changes: dict[str, Any] = {"recent_returns": None}
+    if (recent.mean or recent.variance) and RECOVERY_RATIO * reward_scale(recent) < reward_scale(
+        vars(statistics)[name]
+    ):
+        changes |= {name: recent, "recoveries": statistics.recoveries + 1}
+    return replace(statistics, **changes)
 
 
 def reward_offset(statistics: Statistics) -> float:

@@ -33,7 +33,7 @@ class Description(NamedTuple):
     architecture: Architecture
     frames_per_step: int
     settings: str
-    """The text of config.yaml, so that the file opens by itself."""
+    """The text of config.yaml without its secrets, so that the file opens by itself."""
 
 
 class SavedSteering(NamedTuple):
@@ -50,6 +50,12 @@ class SavedEvaluation:
     judged_steps: int = 0
     best_score: float | None = None
     without_gain: int = 0
+    given_up: bool = False
+    """Whether evaluations kept failing, so that later policies have no score."""
+
+    @property
+    def chose_best(self) -> bool:
+        return self.best_score is not None and not self.given_up
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,8 @@ class Checkpoint(PolicyFile):
     """By CSV file, the rows that it had."""
     steering: SavedSteering
     held_out: SavedEvaluation | None
+    kept: list[int]
+    """The steps of the checkpoints that are never pruned."""
 
 
 def encode(file: PolicyFile) -> tuple[Arrays, Record]:
@@ -109,6 +117,7 @@ def encode(file: PolicyFile) -> tuple[Arrays, Record]:
         "rows": file.rows,
         "steering": file.steering._asdict(),
         "held_out": file.held_out and asdict(file.held_out),
+        "kept": file.kept,
     }
 
 
@@ -126,6 +135,7 @@ def decode(arrays: Arrays, record: Record) -> PolicyFile:
         return PolicyFile(description, policy)
 
     books = record["books"]
+    counters = {name: books[name] for name in _COUNTERS if name in books}
     window = deque((Episode(*episode) for episode in books["window"]), WINDOW)
     pool = OpponentPool(record["pool"]["rating"], record["pool"]["decided"])
     for number, rating, score in record["pool"]["members"]:
@@ -133,14 +143,15 @@ def decode(arrays: Arrays, record: Record) -> PolicyFile:
         pool.members[number] = PastPolicy(past, rating, score)
     learner = LearnerState(
         policy,
-        TrainingState(policy.statistics, Clock(books["seconds"]), window, **{name: books[name] for name in _COUNTERS}),
+        TrainingState(policy.statistics, Clock(books["seconds"]), window, **counters),
         Ledger.from_json(books["ledger"]),
         pool,
         buffers={kind: buffers for kind in _BUFFERS if (buffers := _within(f"{kind}/", arrays))},
         **{key: record[key] for key in _LEARNER_KEYS},
     )
     held_out = record["held_out"] and SavedEvaluation(**record["held_out"])
-    return Checkpoint(description, policy, learner, record["rows"], SavedSteering(**record["steering"]), held_out)
+    steering = SavedSteering(**record["steering"])
+    return Checkpoint(description, policy, learner, record["rows"], steering, held_out, record.get("kept", []))
 
 
 def _policy_arrays(policy: PolicyState, spaces: Spaces) -> Arrays:
@@ -150,7 +161,7 @@ def _policy_arrays(policy: PolicyState, spaces: Spaces) -> Arrays:
         for name, value in (vars(statistics) | leaves).items():
             if isinstance(value, Moments):
                 arrays |= {f"{prefix}{name}/{part}": np.asarray(numbers) for part, numbers in vars(value).items()}
-            elif isinstance(value, bool):
+            elif isinstance(value, int):
                 arrays[prefix + name] = np.array(value)
     return arrays
 
@@ -161,14 +172,14 @@ def _policy_parts(arrays: Arrays, spaces: Spaces) -> tuple[Arrays, tuple[Statist
 
 
 def _statistics(arrays: Arrays) -> Statistics:
-    fields: dict[str, Any] = {name: bool(flag) for name, flag in arrays.items() if "/" not in name}
+    fields: dict[str, Any] = {name: value.item() for name, value in arrays.items() if "/" not in name}
     observations = {}
     for name in (key.removesuffix("/count") for key in arrays if key.endswith("/count")):
         parts: Any = (arrays[f"{name}/{part}"] for part in ("count", "mean", "variance"))
         moments = Moments(*(part if part.ndim else part.item() for part in parts))
         if name.startswith("observation."):
             observations[int(name.removeprefix("observation."))] = moments
-        else:
+        elif name in Statistics.__dataclass_fields__:
             fields[name] = moments
     return Statistics(observations, **fields)
 

@@ -43,8 +43,16 @@ class Checkpoints:
         if best is not None:
             _write(self.best_path, best)
         _write(self.path(checkpoint.policy.env_steps), checkpoint)
-        for old in self.paths()[:-KEPT]:
+        for old in set(self.paths()[:-KEPT]).difference(map(self.path, checkpoint.kept)):
             old.unlink()
+
+    def keep_best(self) -> PolicyFile | None:
+        """Read the best policy, and copy it to a file of its own, as another measure is about to choose the best."""
+        if not self.best_path.exists():
+            return None
+        best = read_checkpoint(self.best_path)
+        _write(self.folder / f"best-{best.policy.env_steps:012d}.safetensors", best)
+        return best
 
     def last(self) -> Checkpoint | None:
         """The newest whole checkpoint, or None if none was ever written."""
@@ -70,16 +78,23 @@ class Checkpoints:
         return None
 
     def last_or_best(self) -> PolicyFile:
-        return self.load("last" if self.paths() else "best")
+        return self.load("best" if self.best_path.exists() and not self.paths() else "last")
 
-    def load(self, which: str) -> PolicyFile:
-        if which not in ("last", "best"):
+    def load(self, which: str | None) -> PolicyFile:
+        """Read `last` or `best`. None means `best` where held-out evaluation chose it, and otherwise `last`."""
+        if which not in ("last", "best", None):
             raise ConfigError(f"checkpoint should be 'last' or 'best', not {which!r}.")
-        # Until an episode ends there is no best.
-        state = read_checkpoint(self.best_path) if which == "best" and self.best_path.exists() else self.last()
-        if state is None:
-            raise ConfigError(f"{self.folder.parent} holds no checkpoint.")
-        return state
+        if which != "best":
+            if (last := self.last()) is None:
+                raise ConfigError(f"{self.folder.parent} holds no checkpoint.")
+            if which == "last" or not (last.held_out and last.held_out.chose_best):
+                return last
+        if not self.best_path.exists():
+            raise ConfigError(
+                f"{self.folder.parent} has no best checkpoint: no episode or evaluation has ended, or "
+                f"{self.best_path.name} is gone. For the newest weights, ask for the checkpoint 'last'."
+            )
+        return read_checkpoint(self.best_path)
 
     def set_aside_after(self, env_steps: int) -> None:
         """Rename the damaged files that are newer than the one in use, so that they do not count among those kept."""

@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,8 @@ LOCK = ".lock"
 RunDir = str | os.PathLike[str]
 savers: dict[tuple[int, Path], Callable[[], None]] = {}
 """By `run_key`, what saves a run that this process is training, so that a reader gets current weights."""
+recent_configs: deque[tuple[tuple[int, Path], Config]] = deque(maxlen=8)
+"""The last runs of this process, by `run_key`. They hold the envs and arguments that a run folder cannot name."""
 
 
 def run_path(run_dir: RunDir) -> Path:

@@ -31,6 +31,7 @@ _VALUES_BEFORE_THEIR_KEYS: dict[str, Any] = {
     "target_kl": None,
     "critic_lambda": None,
     "muon_weight_decay": 0.4,
+    "strict_env": False,
 }
 _STATISTICS = {
     "return": "returns",
@@ -38,7 +39,7 @@ _STATISTICS = {
     "length": "episode_lengths",
     "advantage": "advantages",
     "rewarded": "nonzero_reward_rate",
-    "paid": "positive_reward_rate",
+    "paid": "informative_reward_rate",
 }
 _FLAGS = {"terminated": "termination_seen", "signal": "reward_variation_seen"}
 _STATISTIC = re.compile(r"((?:pool/\d+/)?statistics/(?:policies\.\d+/)?)([^/]+)/(count|mean|variance)")
@@ -52,16 +53,19 @@ def settings(mapping: YamlMapping, frames_per_step: Callable[[], int] | None = N
     from_a_run = frames_per_step is not None or mapping.keys() >= _ALWAYS_SAVED
     if not from_a_run or ("derived" in mapping and "recipe" not in mapping):
         return checked_settings(mapping)
-    recipe = mapping.pop("recipe", 1)
+    mapping.pop("recipe", None)
     values = _VALUES_BEFORE_THEIR_KEYS | checked_settings(mapping)
     config = Config(**values)
     if config.mode != "a3c":
         values["gradients_per_update"] = None
     elif config.derived is None and config.gradients_per_update == default_gradients_per_update(config.workers or 0):
         values["derived"] = {"gradients_per_update": config.gradients_per_update}
-    if recipe == 1 and frames_per_step and frames_per_step() > 1 and not _is_plain_atari(values["env"]):
-        # Every id of ALE's got grey frames and discrete actions, whatever it was registered with.
-        values["env_kwargs"] = config.env_kwargs | {"obs_type": "grayscale", "sound_obs": False, "continuous": False}
+    if config.opponent or config.eval_opponent:
+        values["trust_code"] = True  # it has run their code already
+    if frames_per_step and frames_per_step() > 1 and not _is_plain_atari(values["env"], config.env_kwargs):
+        # An id of ALE's got grey frames, 4 to a step, and discrete actions, whatever it was registered with.
+        kind = {"obs_type": "grayscale", "sound_obs": False, "continuous": False}
+        values["env_kwargs"] = {"frameskip": 4} | config.env_kwargs | kind
     return values
 
 
@@ -119,6 +123,8 @@ def _network(record: dict[str, Any], names: list[str], recipe: int) -> dict[str,
         "centres_rewards": "weights/spent_head.bias" in names,
         "convolves_stacks": "agents" in record or not _flattens_stacks(record["observation_space"], names),
         "critic_layer_norm": any("critic_encoder.activations." in name for name in names),
+        "clip": 10.0,
+        "scales_channels": False,
         "epsilon": 1e-8 if recipe == 1 else 1e-30,
         "relative_epsilon": 0.0 if recipe == 1 else 1e-6,
     }
@@ -132,14 +138,16 @@ def _flattens_stacks(space: dict[str, Any], names: list[str]) -> bool:
     return images > 0 and not any(name.startswith(f"weights/encoder.images.{images - 1}.") for name in names)
 
 
-def _is_plain_atari(env: str) -> bool:
-    """Whether the id is registered with frames and discrete actions. This must import none of the user's code."""
+def _is_plain_atari(env: str, env_kwargs: dict[str, Any]) -> bool:
+    """Whether the id is played today as it was then. This must import none of the user's code."""
     import gymnasium as gym
 
     from ray_a3c.envs.sources.atari import is_atari
 
     spec = gym.registry.get(env.rpartition(":")[2])
-    return spec is not None and is_atari(spec, {})
+    if spec is None or not is_atari(spec, env_kwargs):
+        return False
+    return spec.kwargs.get("frameskip", 1) in (1, 4) and (spec.kwargs | env_kwargs).get("obs_type") != "rgb"
 
 
 def _renamed(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ray_a3c.config import Config
+from ray_a3c.config.digests import digests
+from ray_a3c.config.files import public_text
 from ray_a3c.errors import TrainingError
 from ray_a3c.learner.status import LearnerState, LearnerStatus
 from ray_a3c.messages import Report, RunSpec
@@ -19,8 +21,8 @@ from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.events import Events
 from ray_a3c.runs.faults import FaultLog
 from ray_a3c.runs.files import strict_json, write_atomically
-from ray_a3c.runs.folder import SUMMARY
-from ray_a3c.runs.settings import write_settings
+from ray_a3c.runs.folder import CONFIG, SUMMARY
+from ray_a3c.runs.settings import read_summary, settings_text
 from ray_a3c.runs.tables import EPISODES, PROGRESS, Table, read_table
 
 EPISODE_COLUMNS = ("env_steps", "seconds", "worker", "return", "length")
@@ -36,16 +38,22 @@ class Recorder:
         self._description = Description(spec.network.spaces, spec.network.architecture, spec.source.frames_per_step, "")
         self._versions = _versions()
         self._outputs = contextlib.ExitStack()
+        self._digests = digests(spec.config)
+        self._kept = list(checkpoint.kept) if checkpoint else []
+        if checkpoint and read_summary(run_dir).get("stop_reason") not in (None, "interrupted", "failed"):
+            self.keep(checkpoint.policy.env_steps)  # it is what a finished run handed over
+        self.change_config(spec.config)
         # A new folder is a run's only once it has its settings. A resume that a table refuses must change nothing.
         if checkpoint is None:
-            self.write_config(spec.config)
+            self._write_config()
         self.roll_back(checkpoint)
-        if checkpoint is not None:
-            self.write_config(spec.config)
 
-    def write_config(self, config: Config) -> None:
-        with writing(self._run_dir):
-            self._description = self._description._replace(settings=write_settings(self._run_dir, config))
+    def change_config(self, config: Config) -> None:
+        """Save these settings with the next checkpoint, so that they are never ahead of the run that a resume finds."""
+        self._unsaved_config: Config | None = config
+
+    def keep(self, env_steps: int) -> None:
+        self._kept = sorted({*self._kept, env_steps})
 
     def roll_back(self, checkpoint: Checkpoint | None) -> None:
         self.close()
@@ -74,7 +82,8 @@ class Recorder:
     ) -> None:
         """Write a checkpoint and the summary, which must agree with all that has been recorded."""
         rows = {PROGRESS: self._progress.rows, EPISODES: self._episodes.rows}
-        checkpoint = Checkpoint(self._description, learner.policy, learner, rows, steering, held_out)
+        self._write_config()
+        checkpoint = Checkpoint(self._description, learner.policy, learner, rows, steering, held_out, self._kept)
         with writing(self._run_dir):
             self._progress.sync()
             self._episodes.sync()
@@ -96,6 +105,14 @@ class Recorder:
         with contextlib.suppress(OSError):
             self._outputs.close()
 
+    def _write_config(self) -> None:
+        if self._unsaved_config is not None:
+            with writing(self._run_dir):
+                text = settings_text(self._run_dir, self._unsaved_config)
+                write_atomically(self._run_dir / CONFIG, text.encode())
+            self._description = self._description._replace(settings=public_text(text))
+            self._unsaved_config = None
+
     def _summary_of(self, learner: LearnerState) -> dict[str, Any]:
         training = learner.training
         return {
@@ -112,6 +129,7 @@ class Recorder:
             "ledger": learner.ledger.counts(),
             "device": learner.device,
             "versions": self._versions,
+            **({"digests": self._digests} if self._digests else {}),
         }
 
     def _write_summary(self, summary: dict[str, Any]) -> None:

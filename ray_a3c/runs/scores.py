@@ -29,7 +29,9 @@ class Metric:
     def rows(self, run_dir: Path) -> Iterator[dict[str, Any]]:
         """The reports that have a value in this column."""
         for row in read_table(run_dir / PROGRESS):
-            if isinstance(value := row.get(self.column), str):
+            if self.column not in row:  # a spreadsheet may have changed the header's case
+                row[self.column] = next((row[name] for name in row if name.lower() == self.column.lower()), None)
+            if isinstance(value := row[self.column], str):
                 raise ConfigError(f"in {run_dir / PROGRESS}, a {self.column} is not a number: {value[:100]!r}.")
             if value is not None:
                 yield row

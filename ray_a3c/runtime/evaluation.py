@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 from ray_a3c.envs.checks import MAX_INFO_NUMBERS, step_env, writable
 from ray_a3c.envs.context import EnvContext
 from ray_a3c.envs.contract import EnvCallTimer
+from ray_a3c.envs.findings import Findings
 from ray_a3c.envs.isolation import Isolation, global_generators
+from ray_a3c.envs.layers import time_limit
 from ray_a3c.envs.spaces import space_change
 from ray_a3c.errors import ConfigError
-from ray_a3c.inference.episodes import MAX_STEPS
+from ray_a3c.inference.episodes import CAPPED_STEPS, ENDLESS_STEPS
 from ray_a3c.inference.evaluation import env_spaces, player_class
 from ray_a3c.inference.results import Evaluation
 from ray_a3c.learner.status import Snapshot
@@ -34,10 +36,10 @@ class Evaluator:
 
     def __init__(self, spec: RunSpec, interrupted: Callable[[], bool]) -> None:
         self._spec = spec
-        self._interrupted = interrupted
+        self.interrupted = interrupted
 
     def start(self, snapshot: Snapshot) -> None:
-        self._outcome = play_snapshot(self._spec, snapshot, EnvCallTimer(), self._interrupted)
+        self._outcome = play_snapshot(self._spec, snapshot, EnvCallTimer(), self.interrupted)
 
     def outcome(self, wait: float) -> Outcome | None:
         """The result, or None if the evaluation has not ended within `wait` seconds."""
@@ -51,7 +53,8 @@ def play_snapshot(spec: RunSpec, snapshot: Snapshot, timer: EnvCallTimer, interr
     """Evaluate a snapshot on a new env from `spec.source`. Every snapshot plays the same episodes."""
     config, spaces = spec.config, spec.network.spaces
     seed = config.seed + SEED_OFFSET
-    watch = _Watch(timer, interrupted, snapshot.report["length_mean"], config.env_timeout)
+    most_steps = CAPPED_STEPS if snapshot.after_failure else ENDLESS_STEPS
+    watch = _Watch(timer, interrupted, snapshot.report["length_mean"], most_steps, config.env_timeout)
     policy = SavedPolicy(spec.network, snapshot.policy)
     try:
         policy.policy(spaces.agents.names[0] if spaces.agents else None)  # before any time limit for calls applies
@@ -61,7 +64,11 @@ def play_snapshot(spec: RunSpec, snapshot: Snapshot, timer: EnvCallTimer, interr
                 if change := space_change(spaces, env_spaces(env, config.policies), False):
                     return f"{change} in training. See eval_env_kwargs."
                 opponent = _opponent(spec, snapshot.report)
-                player = player_class(spaces)(env, spaces, policy, opponent, watch, math.inf, on_step=watch.on_step)
+                watch.usual_steps = max(watch.usual_steps, time_limit(env) or 0)
+                findings = Findings(config.strict_env)
+                player = player_class(spaces)(
+                    env, spaces, policy, opponent, watch, findings, math.inf, on_step=watch.on_step
+                )
                 result = player.evaluate(config.eval_episodes, seed)
             finally:
                 watch.run(env.close)
@@ -96,12 +103,13 @@ class _Watch(Isolation):
     """Times each call to the env, and gives up on an episode that seems endless."""
 
     def __init__(
-        self, timer: EnvCallTimer, interrupted: Callable[[], bool], length: float | None, seconds: float
+        self, timer: EnvCallTimer, interrupted: Callable[[], bool], length: float | None, steps: int, seconds: float
     ) -> None:
         super().__init__()
         self._timer = timer
         self._interrupted = interrupted
-        self._usual_steps = ENDLESS_RATIO * (length or 0)
+        self.usual_steps = ENDLESS_RATIO * (length or 0)
+        self._steps = steps
         self._seconds = seconds
         self._length = 0
         self._began = 0.0
@@ -119,8 +127,9 @@ class _Watch(Isolation):
             self._began = time.monotonic()
         self._length = length
         seconds = time.monotonic() - self._began
-        if length > self._usual_steps and (length > MAX_STEPS or seconds > self._seconds):
+        if length > self.usual_steps and (length > self._steps or seconds > self._seconds):
             raise ConfigError(
-                f"an episode had not ended after {length:,} steps and {seconds:.0f} s. Give the env a time "
-                "limit, as with max_episode_steps in eval_env_kwargs."
+                f"an episode had not ended after {length:,} steps and {seconds:.0f} s, and the env states no "
+                "time limit beyond that. If it has one, raise env_timeout. If not, give it one, as with "
+                "max_episode_steps in eval_env_kwargs."
             )

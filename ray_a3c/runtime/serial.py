@@ -48,7 +48,7 @@ class SerialRunner:
 
     def probe(self, config: Config, source: EnvSource, run_dir: Path) -> Probe:
         self._envs[0] = open_envs(config.replace(envs_per_worker=1), source, run_dir, WorkerId(0, 0), EnvCallTimer())
-        return Probe(self._envs[0].spaces, self._envs[0].spec.count)
+        return Probe.of(self._envs[0])
 
     def useful_workers(self, spec: RunSpec) -> int:
         return spec.config.workers or 0

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ray_a3c.config.files import plain_settings
+from ray_a3c.config.files import public_settings
 from ray_a3c.errors import ConfigError, logger
 from ray_a3c.runs.files import write_atomically
 from ray_a3c.runs.tables import PROGRESS, read_table
@@ -52,14 +52,15 @@ class Tracker(ABC):
         if self._thread is not None and self._thread.is_alive():
             raise ConfigError(f"this {self.name} callback is still busy with another run. Give each run its own.")
         self._record_path = trainer.run_dir / self.record_name
-        self._run_id, self._sent_steps = _read_record(self._record_path)
+        self._run_id, self._sent_steps, self._sent_evaluations = _read_record(self._record_path)
         self._queued_steps = self._sent_steps
+        self._queued_evaluations = set(self._sent_evaluations)
         self._unsent: deque[Numbers] = deque()
         self._stop_reason: str | None = None
         self._changed = threading.Condition()
         self._deadline = math.inf
         self._catch_up(trainer.run_dir)
-        arguments = trainer.run_dir, plain_settings(trainer.config)
+        arguments = trainer.run_dir, public_settings(trainer.config)
         self._thread = threading.Thread(target=self._keep_trying, args=arguments, name=self.name, daemon=True)
         self._thread.start()
 
@@ -83,18 +84,24 @@ class Tracker(ABC):
                 *(self.name, len(self._unsent), PROGRESS),
             )
 
-    def _queue(self, report: dict[str, Any]) -> None:
+    def _queue(self, report: dict[str, Any], is_new: bool = True) -> None:
+        """Queue a report. An evaluation goes apart, at the step of its weights, which may be an earlier one."""
+        numbers = _numbers(report)
+        evaluation = {name: numbers.pop(name) for name in list(numbers) if name.startswith("eval/")}
         with self._changed:
-            self._unsent.append(_numbers(report))
-            self._queued_steps = report["env_steps"]
+            if is_new:
+                self._unsent.append(numbers)
+                self._queued_steps = report["env_steps"]
+            if (steps := evaluation.get("eval/env_steps")) and steps not in self._queued_evaluations:
+                self._unsent.append({"env_steps": steps, **evaluation})
+                self._queued_evaluations.add(steps)
             self._changed.notify()
 
     def _catch_up(self, run_dir: Path) -> None:
         """Queue the reports that the tracker missed, and those that came after a stop, which no callback is given."""
         with contextlib.suppress(ConfigError):  # the run itself reports a table that it cannot read
             for row in read_table(run_dir / PROGRESS):
-                if row["env_steps"] > self._queued_steps:
-                    self._queue(row)
+                self._queue(row, is_new=row["env_steps"] > self._queued_steps)
 
     def _keep_trying(self, run_dir: Path, settings: dict[str, Any]) -> None:
         is_open = False
@@ -129,7 +136,11 @@ class Tracker(ABC):
             with self._changed:
                 for _ in batch:
                     self._unsent.popleft()
-            self._sent_steps = batch[-1]["env_steps"]
+            for numbers in batch:
+                if "eval/env_steps" in numbers:
+                    self._sent_evaluations.append(numbers["env_steps"])
+                else:
+                    self._sent_steps = numbers["env_steps"]
             self._write_record()
 
     def _has_ended(self) -> bool:
@@ -137,19 +148,19 @@ class Tracker(ABC):
 
     def _write_record(self) -> None:
         with contextlib.suppress(OSError):  # the run itself reports a full disk
-            record = {"id": self._run_id, "env_steps": self._sent_steps}
+            record = {"id": self._run_id, "env_steps": self._sent_steps, "evaluations": self._sent_evaluations}
             write_atomically(self._record_path, json.dumps(record).encode())
 
 
-def _read_record(path: Path) -> tuple[str | None, float]:
+def _read_record(path: Path) -> tuple[str | None, float, list[float]]:
     if not path.exists():
-        return None, -1
+        return None, -1, []
     try:
         record = json.loads(path.read_bytes())
-        return str(record["id"]), int(record["env_steps"])
+        return str(record["id"]), int(record["env_steps"]), list(record.get("evaluations", []))
     except (OSError, ValueError, LookupError, TypeError):
         logger.warning("%s is damaged, so the tracker begins a new run.", path)
-        return None, -1
+        return None, -1, []
 
 
 def _numbers(report: dict[str, Any]) -> Numbers:

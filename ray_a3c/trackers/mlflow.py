@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,14 @@ class MLflow(Tracker):
         else:
             client.update_run(run_id, status="RUNNING")
         self._id = run_id
+        self._names: dict[str, str] = {}
         return run_id
 
     def send(self, reports: list[Numbers]) -> None:
         self._send_settings()
         now = int(1000 * time.time())
         metrics = [
-            self._mlflow.entities.Metric(_metric_name(name), value, now, int(report["env_steps"]))
+            self._mlflow.entities.Metric(self._metric_name(name), value, now, int(report["env_steps"]))
             for report in reports
             for name, value in report.items()
         ]
@@ -67,8 +69,21 @@ class MLflow(Tracker):
         self._client.log_batch(self._id, params=new, tags=changed)
         self._settings = {}
 
+    def _metric_name(self, column: str) -> str:
+        """A name that MLflow takes, and that no other column has. One that it refuses would lose the whole batch.
 
-def _metric_name(column: str) -> str:
-    """Make a column's name one that MLflow takes. One that it refuses would lose the whole batch."""
-    parts = re.sub(r"[^\w.\- /]", "_", column)[:_MAX_NAME].split("/")
-    return "/".join(part if part.strip(".") else "_" for part in parts)[:_MAX_NAME]
+        Its file store keeps `cost` as a file and `cost/fuel` in a folder, so those two cannot both stay as they are.
+        """
+        if column not in self._names:
+            name = "/".join(part if part.strip(". ") else "_" for part in re.sub(r"[^\w.\- /]", "_", column).split("/"))
+            known = self._names.values()
+            if any(other.startswith(f"{name}/") for other in known):
+                name += "_"
+            while outer := next((other for other in known if name.startswith(f"{other}/")), None):
+                name = f"{outer}_{name[len(outer) :]}"
+            if name != column or len(name.encode()) > _MAX_NAME:
+                name = (
+                    f"{name.encode()[: _MAX_NAME - 9].decode(errors='ignore')}-{zlib.crc32(ascii(column).encode()):08x}"
+                )
+            self._names[column] = name
+        return self._names[column]

@@ -23,8 +23,9 @@ class WandB(Tracker):
         defaults = {"project": PROJECT, "name": f"{run_dir.parent.name}/{run_dir.name}", "dir": str(run_dir)}
         options: dict[str, Any] = {
             **{key: value for key, value in defaults.items() if f"WANDB_{key.upper()}" not in os.environ},
-            # By default it would take over the process's output, and wait for ever at the end.
-            "settings": self._wandb.Settings(console="off", finish_timeout=self.close_seconds),
+            # By default it would take over the process's output, wait for ever at the end, and upload the command
+            # line, which may hold a secret.
+            "settings": self._wandb.Settings(console="off", finish_timeout=self.close_seconds, x_disable_meta=True),
             "resume": "allow",
             "reinit": "create_new",
             **self._options,

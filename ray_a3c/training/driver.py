@@ -17,14 +17,16 @@ from ray_a3c.inference.opponents import check_opponent
 from ray_a3c.learner.status import LearnerState, LearnerStatus, Snapshot
 from ray_a3c.messages import Report
 from ray_a3c.modes import MODES
+from ray_a3c.runs.checkpoint_format import Checkpoint
 from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.folder import RunFolder, require_unused
-from ray_a3c.runs.recorder import Recorder, WriteError
-from ray_a3c.runs.tables import PROGRESS, last_row
+from ray_a3c.runs.recorder import Recorder, WriteError, writing
+from ray_a3c.runs.tables import PROGRESS, last_row, read_table
 from ray_a3c.runtime.runner import POLL_SECONDS, Runner
 from ray_a3c.training import resolve
-from ray_a3c.training.held_out import HeldOut
+from ray_a3c.training.held_out import HeldOut, evaluation_terms
 from ray_a3c.training.steering import Steering
+from ray_a3c.training.warm_start import require_fitting_spaces
 
 T = TypeVar("T")
 OpenRunner = Callable[[Config, Callable[[], bool]], contextlib.AbstractContextManager[Runner]]
@@ -53,7 +55,7 @@ class Driver:
         if not run.resuming:
             require_unused(run.run_dir)  # again, now that nobody else can take it
         checkpoint = Checkpoints(run.run_dir).last()
-        first = checkpoint or resolve.warm_start(run.config)
+        first = checkpoint or run.warm_start
         self._first_start = checkpoint.learner if checkpoint else first.policy if first else None
         self.steering = Steering(checkpoint.steering if checkpoint else None)
 
@@ -63,6 +65,8 @@ class Driver:
         if checkpoint:
             require_same_spaces(checkpoint.description.spaces, probe.spaces)
             require_same_sharing(checkpoint.description.spaces, probe.spaces)
+        elif first:
+            require_fitting_spaces(first.description.spaces, probe.spaces)
         check_opponent(run.opponent, probe.spaces, "opponent")
         check_opponent(run.eval_opponent, probe.spaces, "eval_opponent")
         architecture = first.description.architecture if first else None
@@ -76,20 +80,19 @@ class Driver:
         self.spec = replace(self.spec, opponent=run.opponent, first_second=first_second)
         config = self.spec.config
         is_new = first is None and config.demonstrations is None
-        self._diagnostics = Diagnostics(probe.spaces.action, config.initial_std, is_new)
+        self._diagnostics = Diagnostics(probe.spaces.action, config.initial_std, is_new, probe.time_limit)
         self._needs_learner = True
         status = self._with_learner(self.runner.checkpoint)
         assert status is not None
 
         self.recorder = Recorder(self.spec, checkpoint)
         self.resources.callback(self.recorder.close)
-        if run.eval_source is not None:
-            evaluator = self.runner.evaluator(replace(self.spec, source=run.eval_source, opponent=run.eval_opponent))
-            self.resources.callback(evaluator.close)
-            saved = checkpoint.held_out if checkpoint else None
-            self._held_out = HeldOut(config, saved, evaluator, self.recorder.faults)
+        self._open_held_out(run, checkpoint)
         self._record(status)
         self._with_learner(self._finish_if_stopped)
+        if checkpoint and self.finished and (reason := self.recorder.summary["stop_reason"]) in dict(config):
+            message = "there is nothing to train: at step %s, the run has met its %s already. Change that to go on."
+            logger.warning(message, f"{checkpoint.policy.env_steps:,}", reason)
 
     def next_report(self) -> Report:
         """Take the oldest queued report. One with no evaluation of its own carries any that has ended late."""
@@ -103,13 +106,13 @@ class Driver:
         else:
             self._with_learner(lambda: self._poll(self._reports_ahead + 1, wait=not self.reports))
 
-    def checkpoint(self) -> None:
-        self._with_learner(lambda: self._record(self.runner.checkpoint()))
+    def checkpoint(self, keep: bool) -> None:
+        self._with_learner(lambda: self._record(self.runner.checkpoint(), keep))
 
     def set(self, config: Config, settings: dict[str, Any]) -> None:
-        self.recorder.write_config(config)
+        self.recorder.change_config(config)
         self.spec = replace(self.spec, config=config)
-        changes = settings | {"derived": config.derived}
+        changes = settings | {"derived": config.derived, "critic_lambda": config.critic_lambda}
         self._with_learner(lambda: self.runner.tell(lambda learner: learner.change(changes)))
 
     def log(self, columns: Report) -> None:
@@ -160,6 +163,23 @@ class Driver:
     def _reports_ahead(self) -> int:
         return 0 if self._pause_at_reports else 1 if MODES[self.spec.config.mode].in_rounds else REPORTS_AHEAD
 
+    def _open_held_out(self, run: resolve.Request, checkpoint: Checkpoint | None) -> None:
+        """Begin held-out evaluation, if there is any. A best policy that another measure chose is not lost."""
+        config, saved = self.spec.config, checkpoint.held_out if checkpoint else None
+        is_unranked = bool(config.eval_steps and saved and saved.best_score is None)
+        earlier = None
+        if is_unranked or evaluation_terms(config) != (saved.terms if saved else None):
+            with writing(run.run_dir):
+                earlier = Checkpoints(run.run_dir).keep_best()
+        if run.eval_source is None:
+            return
+        evaluator = self.runner.evaluator(replace(self.spec, source=run.eval_source, opponent=run.eval_opponent))
+        self.resources.callback(evaluator.close)
+        self._held_out = HeldOut(config, saved, evaluator, self.recorder.faults)
+        for row in read_table(run.run_dir / PROGRESS) if earlier else ():
+            if earlier and row["env_steps"] == earlier.policy.env_steps:
+                self._held_out.rescore(Snapshot(row, earlier.policy))
+
     def _poll(self, max_reports: int, wait: bool) -> None:
         self._record(self.runner.poll(max_reports - len(self.reports), wait))
         self._evaluate(wait=self._pause_at_reports)
@@ -179,15 +199,21 @@ class Driver:
         """Judge the evaluations that have ended. Each is saved with a checkpoint, so that nothing forgets the best."""
         while self._held_out and self._held_out.has_result(lambda: wait and not self._interrupted()):
             status = self.runner.checkpoint()
-            columns = self._held_out.judge()
-            self._record(status)
-            self.recorder.amend([columns["eval/env_steps"]], columns)
-            if own := [report for report in self.reports if report["env_steps"] == columns["eval/env_steps"]]:
-                own[0] |= columns
-            else:
-                self._late_evaluation = columns
+            try:
+                columns = self._held_out.judge()
+            finally:
+                self._record(status)
+            if columns:
+                self._add_evaluation(columns)
             if self._held_out.stop_reason(self.spec.config):
                 return
+
+    def _add_evaluation(self, columns: Report) -> None:
+        self.recorder.amend([columns["eval/env_steps"]], columns)
+        if own := [report for report in self.reports if report["env_steps"] == columns["eval/env_steps"]]:
+            own[0] |= columns
+        else:
+            self._late_evaluation = columns
 
     def _evaluate_last_weights(self) -> None:
         if self._held_out and (last := self._status.state) and not self._held_out.stop_reason(self.spec.config):
@@ -225,7 +251,7 @@ class Driver:
         if save:
             self._record(self.runner.checkpoint(final=True))
 
-    def _record(self, status: LearnerStatus) -> None:
+    def _record(self, status: LearnerStatus, keep: bool = False) -> None:
         self._status = status
         held_out = self._held_out
         for report in status.reports:
@@ -235,6 +261,8 @@ class Driver:
                 held_out.add(snapshot)
         self.recorder.record(status)
         if status.state:
+            if keep:
+                self.recorder.keep(status.state.policy.env_steps)
             best = held_out.take_best() if held_out else status.best
             self.recorder.save(status.state, best, self.steering.saved(), held_out.scores if held_out else None)
             seconds = self.spec.config.checkpoint_seconds

@@ -12,10 +12,11 @@ from gymnasium.spaces import Box
 from ray_a3c.config.batch import derive
 from ray_a3c.config.files import is_placeholder, plain, plain_settings, require_saved_kwargs
 from ray_a3c.config.import_paths import import_path
-from ray_a3c.config.presets import with_preset
+from ray_a3c.config.presets import with_following, with_preset
+from ray_a3c.config.secrets import without_secrets
 from ray_a3c.config.settings import DERIVED, FIXED, LIVE, Code, Config, given, overridden, settings_with
 from ray_a3c.envs.sources.source import EnvSource, resolve_env
-from ray_a3c.envs.spaces import Spaces, leaves
+from ray_a3c.envs.spaces import Leaf, Spaces, categories, leaves
 from ray_a3c.errors import ConfigError, did_you_mean
 from ray_a3c.imitation.demonstrations import check_demonstrations
 from ray_a3c.inference.opponents import is_run, load_opponent
@@ -23,14 +24,18 @@ from ray_a3c.messages import Probe, RunSpec
 from ray_a3c.models.saved_policy import AnyPolicy
 from ray_a3c.models.spec import Architecture, NetworkSpec, resolve_model
 from ray_a3c.runs.checkpoint_format import PolicyFile
-from ray_a3c.runs.checkpoints import read_warm_start
+from ray_a3c.runs.checkpoints import Checkpoints
 from ray_a3c.runs.folder import holds_run, new_run_path, require_unused, run_path
 from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runtime.cluster.capacity import Capacity, with_workers
 from ray_a3c.runtime.cluster.machine import ray_is_running, usable_cpus
+from ray_a3c.training.warm_start import warm_start
 
 OPPONENTS = ("opponent", "eval_opponent")
 PAST_OPPONENTS = 0.2
+BYTES_PER_INPUT = 24
+BYTES_PER_OUTPUT = 48
+"""For each sample of a gradient, with the copies that noise, masks, normalisers and the backward pass make."""
 _TRAINING_METRICS = ("return_mean", "length_mean", "elo")
 _METRICS = ("eval/return_mean", "eval/length_mean", "eval/win_rate", "eval/loss_rate", *_TRAINING_METRICS)
 _METRIC_FAMILIES = ("eval/info/", "eval/return/", "info/", "return/", "custom/", "loss/")
@@ -48,6 +53,7 @@ class Request(NamedTuple):
     eval_source: EnvSource | None
     opponent: AnyPolicy | None
     eval_opponent: AnyPolicy | None
+    warm_start: PolicyFile | None
 
 
 def before_start(config: Config, resume: bool) -> Request:
@@ -61,6 +67,7 @@ def before_start(config: Config, resume: bool) -> Request:
     else:
         require_unused(run_dir)
         check_demonstrations(config)
+    config, first = (config, None) if resuming and Checkpoints(run_dir).paths() else warm_start(config)
     config, source = check_code(config)
     check_mode(config)
     check_evaluation(config)
@@ -71,15 +78,19 @@ def before_start(config: Config, resume: bool) -> Request:
     if config.workers == 0 or not (config.address or ray_is_running()):
         with_workers(config, this_machine(config))  # refuse what cannot fit before Ray starts
     check_copies(config, source)
-    opponent, eval_opponent = (load_opponent(getattr(config, key), key) for key in OPPONENTS)
+    opponent, eval_opponent = load_opponents(config)
     sendable = config.replace(callbacks=[import_path(callback) for callback in config.callbacks])
     rival = opponent if eval_opponent is None else eval_opponent
-    return Request(sendable, source, run_dir, resuming, config.callbacks, eval_source, opponent, rival)
+    return Request(sendable, source, run_dir, resuming, config.callbacks, eval_source, opponent, rival, first)
+
+
+def load_opponents(config: Config) -> list[AnyPolicy | None]:
+    return [load_opponent(getattr(config, key), key, config.trust_code, config.model) for key in OPPONENTS]
 
 
 def changed(config: Config, settings: dict[str, Any]) -> Config:
     """Check a change to a running run's settings, and return the new settings."""
-    config = config.replace(**settings)
+    config = config.replace(**with_following(dict(config), settings))
     for key in settings.keys() - settings_with(LIVE):
         raise ConfigError(f"{key} cannot change while a run trains. These can: {', '.join(settings_with(LIVE))}.")
     check_evaluation(config)
@@ -98,13 +109,14 @@ def continued(config: Config, run_dir: Path) -> Config:
         if changes.get(key) is None:
             changes.pop(key, None)
         elif spelt[key] != plain(saved[key]) and not is_placeholder(saved[key]):
+            old, new = without_secrets(plain(saved[key])), without_secrets(spelt[key])
             raise ConfigError(
-                f"{key} cannot change in a resume: the run has {saved[key]!r}, not {spelt[key]!r}. "
+                f"{key} cannot change in a resume: the run has {old!r}, not {new!r}. "
                 "Start a new run, with --warm-start to keep the weights."
             )
     if "workers" in changes:
         saved["min_workers"] = None
-    return Config(**overridden(saved, changes))
+    return Config(**overridden(saved, with_following(saved, changes)))
 
 
 def without_derived(config: Config) -> Config:
@@ -229,10 +241,26 @@ def check_agents(config: Config, spaces: Spaces) -> None:
         raise ConfigError("past_opponents needs a PettingZoo env of two agents or more.")
 
 
+def check_batch(config: Config, probe: Probe) -> None:
+    """Refuse a batch whose gradient would need over half the memory of a worker's machine."""
+    agents = probe.spaces.agents
+    samples = config.envs_per_worker * config.rollout_length * (agents.per_step if agents else 1)
+    for spaces in [probe.spaces.of(group[0]) for group in agents.groups] if agents else [probe.spaces]:
+        inputs, outputs = (sum(map(_numbers, leaves(space, ""))) for space in (spaces.observation, spaces.action))
+        if (needed := samples * (BYTES_PER_INPUT * inputs + BYTES_PER_OUTPUT * outputs)) > probe.memory / 2:
+            raise ConfigError(
+                f"the batch is too large for memory: {samples:,} samples, of {inputs:,} inputs and {outputs:,} outputs "
+                f"each, need about {needed / 1e9:,.0f} GB, and the limit is half of a worker's machine, "
+                f"{probe.memory / 2e9:,.0f} GB. Lower batch_size or rollout_length, or make the spaces smaller: a "
+                "Discrete has a number for each value, so a MultiDiscrete of its factors has far fewer."
+            )
+
+
+def _numbers(leaf: Leaf) -> int:
+    return sum(size for _, size in categories(leaf.space)) or math.prod(leaf.shape)
+
+
 def run_spec(config: Config, source: EnvSource, probe: Probe, run_dir: Path, stored: Architecture | None) -> RunSpec:
     config = resolved(config, probe, run_dir)
+    check_batch(config, probe)
     return RunSpec(config, source, NetworkSpec.of(config, probe.spaces, stored), run_dir)
-
-
-def warm_start(config: Config) -> PolicyFile | None:
-    return None if config.warm_start is None else read_warm_start(config.warm_start)

@@ -13,7 +13,7 @@ from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.inference.loading import saved_policy
 from ray_a3c.messages import Report
 from ray_a3c.runs.checkpoints import Checkpoints
-from ray_a3c.runs.folder import RunDir, run_key, savers
+from ray_a3c.runs.folder import RunDir, recent_configs, run_key, savers
 from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runs.tables import PROGRESS, last_row
 from ray_a3c.runtime.runner import Runner
@@ -25,6 +25,9 @@ from ray_a3c.training.steering import checked_arguments
 
 if TYPE_CHECKING:
     from ray_a3c.models.policy import Policy
+
+
+_STOP_RULES = ("total_steps", "max_seconds", "stop_return", "stop_eval", "eval_patience")
 
 
 @contextlib.contextmanager
@@ -73,8 +76,9 @@ class Trainer:
             raise
         finally:
             interrupts.uninstall()
+        key = run_key(self.run_dir)
+        recent_configs.append((key, self.config))
         if not self._driver.finished:
-            key = run_key(self.run_dir)
             savers[key] = self._save_if_free
             self._driver.resources.callback(savers.pop, key)
         with contextlib.ExitStack() as on_failure:
@@ -128,7 +132,8 @@ class Trainer:
     def set(self, **settings: Any) -> None:
         """Change settings such as `lr` or `entropy_coef`. Each worker takes them up with its next gradient."""
         config = resolve.changed(self.config, settings)
-        self._require_running()
+        if any(getattr(config, key) != getattr(self.config, key) for key in _STOP_RULES):
+            self._require_running()  # any other change has nothing left to act on
         self._unless_finished(self._driver.set, config, {key: getattr(config, key) for key in settings})
 
     def call_envs(self, name: str, /, *args: Any) -> None:
@@ -146,13 +151,13 @@ class Trainer:
 
     def policy(self, seed: int | None = None, *, agent: str | None = None) -> "Policy":
         """The current policy, as `load_policy` would give it. Training on does not change it."""
-        self.checkpoint()
+        self.checkpoint(keep=False)
         return saved_policy(self.config, Checkpoints(self.run_dir).load("last")).policy(agent, seed)
 
-    def checkpoint(self) -> None:
-        """Save a checkpoint now, besides those that `checkpoint_seconds` brings."""
+    def checkpoint(self, *, keep: bool = True) -> None:
+        """Save a checkpoint now. With `keep` it stays for good, and otherwise until there are three newer ones."""
         self._driver.steering.accept_state()
-        self._unless_finished(self._driver.checkpoint)
+        self._unless_finished(self._driver.checkpoint, keep)
 
     def close(self) -> None:
         """Stop here: save a checkpoint, close every env and end every process."""
@@ -184,7 +189,7 @@ class Trainer:
     def _save_if_free(self) -> None:
         """Save a checkpoint, unless another thread asks, or an env in the middle of a step."""
         if self._free_in_thread == threading.get_ident():
-            self.checkpoint()
+            self.checkpoint(keep=False)
 
     def _end_callbacks(self) -> None:
         if self.done and self.summary.get("stop_reason"):  # after a second signal there is none, and nothing may wait

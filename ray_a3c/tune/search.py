@@ -3,22 +3,25 @@
 import json
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from ray_a3c.config.files import config_text, plain
 from ray_a3c.config.settings import RESOURCE, Config, settings_with
 from ray_a3c.errors import ConfigError, TrainingError
+from ray_a3c.inference.evaluation import evaluate
 from ray_a3c.runs.files import write_output
 from ray_a3c.runs.folder import RunFolder, require_empty
-from ray_a3c.runs.scores import RETURN_MEAN, with_ratings
+from ray_a3c.runs.scores import RETURN_MEAN, Metric, with_ratings
 from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runs.tables import encode_rows
 from ray_a3c.training import resolve
-from ray_a3c.tune.ranking import RankedConfig, Trial, rank
+from ray_a3c.tune.ranking import RankedConfig, rank
 from ray_a3c.tune.search_file import SEARCH, Search
 from ray_a3c.tune.trials import trial_config, trials_that_fit
 
 BEST = "best.yaml"
 RESULTS = "results.csv"
+GAMES = 200
 
 
 def run_search(search: Search, resume: bool, say: Callable[[str], None]) -> list[RankedConfig]:
@@ -57,11 +60,13 @@ def run_search(search: Search, resume: bool, say: Callable[[str], None]) -> list
     for failure in failures:
         say(f"A trial failed: {failure.strip().splitlines()[-1]}")
     metric = search.ranked_by
-    if search.metric is None and (rated := with_ratings(metric, [trial.run_dir for trial in trials])) != metric:
-        metric = rated
-        trials = [Trial.read(trial.settings, trial.run_dir, metric) for trial in trials]
+    if search.metric is None and with_ratings(metric, [trial.run_dir for trial in trials]) != metric:
+        metric = Metric("return against random")  # ratings are each on their own run's scale
+        trials = [
+            replace(trial, score=evaluate(trial.run_dir, GAMES, opponent="random").return_mean) for trial in trials
+        ]
         if search.is_steered:
-            say("The search was steered by the return, which says nothing in self-play. Next time, set metric: elo.")
+            say("The search was steered by the return, which says nothing in self-play. Next time, set eval_steps.")
     if metric.column != RETURN_MEAN and all(math.isnan(trial.score) for trial in trials):
         advice = "" if search.is_steered else " Set another metric and pass --resume, which trains nothing again."
         raise ConfigError(metric.missing(trials[0].run_dir) + advice)

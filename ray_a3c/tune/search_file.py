@@ -23,11 +23,11 @@ from ray_a3c.config.settings import FIXED, RESOURCE, Config, Whole, settings_wit
 from ray_a3c.config.yaml_io import YamlMapping, read_yaml
 from ray_a3c.errors import ConfigError, did_you_mean, import_extra
 from ray_a3c.imitation.demonstrations import check_demonstrations
-from ray_a3c.inference.opponents import load_opponent
 from ray_a3c.runs import migrate
 from ray_a3c.runs.folder import run_path
 from ray_a3c.runs.scores import Metric, default_metric
 from ray_a3c.training import resolve
+from ray_a3c.training.warm_start import warm_start
 from ray_a3c.tune.trials import nested
 
 SEARCH = "search.json"
@@ -87,11 +87,10 @@ class Search(BaseModel):
         if self.scheduler == "pbt" and (self.trials < 2 or not self.mutable):
             raise ConfigError("pbt needs 2 trials or more, and a setting in the space that can change during a run.")
         for settings in self.corners():
-            config, _ = resolve.check_code(Config(**nested(settings)))
+            config = Config(**nested(settings))
             check_demonstrations(config)
-            resolve.warm_start(config)
-            for key in resolve.OPPONENTS:
-                load_opponent(getattr(config, key), key)
+            config, _ = resolve.check_code(warm_start(config)[0])
+            resolve.load_opponents(config)
             if self.ranked_by.column.startswith("eval/") and not settings.get("eval_steps"):
                 raise ConfigError(f"the metric {self.ranked_by} needs eval_steps in every trial.")
         return self

@@ -102,7 +102,7 @@ class A3CTrainable(tune.Trainable):
         return {**numbers, "run_dir": str(self._run_dir), "done": trainer.done}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        self._run().checkpoint()
+        self._run().checkpoint(keep=False)
         copy_run(self._run_dir, Path(checkpoint_dir))
 
     def load_checkpoint(self, checkpoint: Any) -> None:

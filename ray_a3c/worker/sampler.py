@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
+import torch
 
-from ray_a3c.algorithm.exploration import correlation_time
+from ray_a3c.algorithm.exploration import correlation_time, is_informative
 from ray_a3c.algorithm.objective import EpisodeSums, Experience, Objective
-from ray_a3c.algorithm.rewards import OUTLIER_RATIO
 from ray_a3c.algorithm.rollout import Rollout
 from ray_a3c.config import Config
 from ray_a3c.envs.contract import Envs
@@ -31,13 +31,12 @@ class Collecting(Protocol):
 class PolicyData:
     """One policy's window and statistics."""
 
-    def __init__(self, network: Network, random: np.random.Generator, warn: Callable[[str], None]) -> None:
+    def __init__(self, network: Network, random: np.random.Generator) -> None:
         self.network = network
         self.window = Window(random)
         self.known = Statistics()
         """The run's statistics, with those that have yet to be pushed."""
         self.unsent: Statistics | None = None
-        self._warn = warn
         self._episode_sums = EpisodeSums(np.zeros(1), np.zeros(1))
 
     def lacks_statistics(self, config: Config) -> bool:
@@ -50,21 +49,25 @@ class PolicyData:
         known, rewards = self.known, rollout.rewards[rollout.valid]
         events = Statistics(
             episode_lengths=Moments.of(np.array(episode_lengths)) if episode_lengths else None,
-            positive_reward_rate=Moments.of(rewards > 0) if correlation_time(objective.config, known) else None,
+            informative_reward_rate=self._informative_rate(rollout, objective.config),
             termination_seen=bool(rollout.terminated.any()),
             reward_variation_seen=known.reward_variation_seen or Moments.of(rewards).varies,
         )
         may_centre = self.network.elapsed_head is not None
         experience, measured = objective.experience(rollout, known + events, self._episode_sums, may_centre)
         self._episode_sums = measured.episode_sums
-        if measured.has_outliers:
-            self._warn(
-                f"a reward over {OUTLIER_RATIO:,.0f} times the usual size was clipped for training. Reported returns "
-                "keep it. If such rewards are meant, scale them down, or scale the others up."
-            )
         # With this rollout counted, the first reward of a sparse task is not divided by nearly zero.
         self.count(events + measured.statistics + self.network.measure(rollout.observations, rollout.valid, known))
         return experience
+
+    def _informative_rate(self, rollout: Rollout, config: Config) -> Moments | None:
+        distribution = self.network.distribution
+        if not (correlation_time(config, self.known) and distribution.gaussian.any()):
+            return None
+        device = self.network.value_head.weight.device
+        raw_actions = [torch.from_numpy(part[rollout.valid]).to(device) for part in rollout.raw_actions]
+        actions = distribution.box_actions(raw_actions).cpu().numpy()
+        return Moments.of(is_informative(rollout.rewards[rollout.valid], actions))
 
     def count(self, measured: Statistics) -> None:
         self.known += measured
@@ -79,8 +82,10 @@ class Sampler:
     """Plays the steps that earn the next gradient, and puts each rollout into the windows when it is complete."""
 
     def __init__(self, envs: Envs, collector: Collecting, networks: list[Network], random: np.random.Generator) -> None:
-        self.policies = [PolicyData(network, random, envs.warn) for network in networks]
+        self.policies = [PolicyData(network, random) for network in networks]
         self.masked = False
+        self.trial: int | None = None
+        """The trial of held weights in which the latest rollout began."""
         self._envs = envs
         self._collector = collector
         self._left = 0
@@ -121,7 +126,7 @@ class Sampler:
 
         while taken < wanted and not is_cut:
             if not self._left:
-                self._begin_rollout(config)
+                self._begin_rollout(config, pace)
             earlier = len(played.episodes)
             self._collector.play(goes_on, played)
             self._episode_lengths += [episode.length for _, episode in played.episodes[earlier:]]
@@ -129,13 +134,15 @@ class Sampler:
                 self._end_rollout(objective, pace)
         return played
 
-    def _begin_rollout(self, config: Config) -> None:
+    def _begin_rollout(self, config: Config, pace: Pace) -> None:
         for policy in self.policies:
             policy.network.set_statistics(policy.known)
         known = self.policies[0].known
         self._left = config.rollout_length
+        self.trial = pace.trial
         # Correlated noise harms locomotion, even in one rollout, so it waits until rewards are known to be sparse.
-        self._collector.begin(self._left, correlation_time(config, known) if known.positive_reward_rate else 0.0)
+        may_correlate = known.informative_reward_rate and self.trial is None
+        self._collector.begin(self._left, correlation_time(config, known) if may_correlate else 0.0)
 
     def _end_rollout(self, objective: Objective, pace: Pace) -> None:
         lengths = self._episode_lengths if self._envs.spaces.agents is None else []

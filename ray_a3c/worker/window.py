@@ -50,7 +50,7 @@ class Window:
     def draw(self, rollouts: int) -> Experience | None:
         """As many columns as so many rollouts have: first those that were never drawn, then any others."""
         columns = self._live
-        if not columns.size:
+        if not (columns.size and rollouts):
             return None
         if rollouts < self.rollouts:
             order = np.argsort(self._random.random(columns.size) - self._unseen[columns])

@@ -59,7 +59,7 @@ def open_envs(
     for seed_global in (random.seed, np.random.seed, torch.default_generator.manual_seed):
         seed_global(int(seeds.integers(2**32)))
     first = EnvContext(run_dir, "train", worker.index * config.envs_per_worker, worker.index)
-    spec = EnvsSpec(first, config.envs_per_worker, seeds, config.max_failures, config.rollout_length, timer)
+    spec = EnvsSpec(first, config.envs_per_worker, seeds, config.max_failures, timer)
     return build_envs(source, spec, probe)
 
 
@@ -74,6 +74,7 @@ class Worker:
         device: torch.device = CPU,
         timer: WorkTimer | None = None,
     ) -> None:
+        envs.require_spaces(spec.network.spaces)
         self.objective = Objective(spec.config)
         self.id = worker_id
         self.link = link
@@ -220,8 +221,8 @@ class Worker:
         seconds, self._seconds = dict(self._seconds), defaultdict(float)
         measured = tuple(policy.take_unsent() for policy in self._sampler.policies)
         self._pushed_at = time.perf_counter()
-        masked = self._sampler.masked
-        return RolloutStats(self.id, played.steps, played.episodes, measured, faults, masked, seconds, warnings)
+        masked, trial = self._sampler.masked, self._sampler.trial
+        return RolloutStats(self.id, played.steps, played.episodes, measured, faults, masked, seconds, warnings, trial)
 
 
 def _mean_by_name(rows: list[dict[str, float]]) -> dict[str, float]:

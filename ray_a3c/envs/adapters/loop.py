@@ -8,19 +8,14 @@ import numpy as np
 from ray_a3c.envs.checks import info_numbers, reset_env, step_env
 from ray_a3c.envs.contract import Envs, Step
 from ray_a3c.envs.layers import require_distinct
-from ray_a3c.envs.spaces import Spaces, assemble, space_change
+from ray_a3c.envs.spaces import Spaces, assemble
 
 
 class LoopEnvs(Envs):
     def _build(self) -> None:
         envs = [self._retry(row, partial(self._env, row)) for row in range(self.spec.count)]
         require_distinct(envs)
-        first, *others = (Spaces(env.observation_space, env.action_space) for env in envs)
-        self._set_spaces(first)
-        for other in others:
-            if other != first and (change := space_change(first, other, observation_bounds=False)):
-                self.warn(f"the envs differ, and all are treated as the first: {change}.")
-                break
+        self._set_spaces(Spaces(envs[0].observation_space, envs[0].action_space))
 
     def _reset(self) -> None:
         for row in range(self.spec.count):
@@ -71,6 +66,8 @@ class LoopEnvs(Envs):
     def _begin_episode(self, row: int, seeded: bool) -> None:
         seed = int(self.spec.seeds.integers(2**31)) if seeded or row not in self._envs else None
         env = self._env(row)
+        if row not in self._mask_methods:  # it is new
+            self.require_spaces(self.spaces, Spaces(env.observation_space, env.action_space))
         self.spec.timer.begin("reset", self.spec.first.index + row)
         observation, info = reset_env(env, seed)
         for array, value in zip(self.observations, self._reader.read_one(observation), strict=True):

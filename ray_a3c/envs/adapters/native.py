@@ -11,6 +11,8 @@ from ray_a3c.envs.layers import require_distinct
 from ray_a3c.envs.spaces import Spaces, assemble
 from ray_a3c.envs.vectors import autoreset_mode, info_of, masks_by_row
 
+FINAL_KEYS = frozenset({"final_obs", "final_observation", "terminal_observation"})
+
 
 class NativeEnvs(Envs):
     """A Gymnasium vector env, in any autoreset mode."""
@@ -19,7 +21,7 @@ class NativeEnvs(Envs):
         vector = self._retry(0, lambda: self._env(0))
         require_distinct([vector])
         self._set_count(int(getattr(vector, "num_envs", self.spec.count)))
-        self._autoreset = autoreset_mode(vector)
+        self._autoreset = autoreset_mode(vector, self.findings)
         self._set_spaces(Spaces(vector.single_observation_space, vector.single_action_space))
 
     def _reset(self) -> None:
@@ -35,10 +37,14 @@ class NativeEnvs(Envs):
         step.restarted[:] = True
         return step
 
+    def _rows_of(self, row: int) -> slice:
+        return slice(None)
+
     def _begin_episodes(self) -> None:
         self._returns[:] = self._lengths[:] = self._lives[:] = 0
         self._resetting = np.zeros(self.spec.count, bool)
         vector = self._env(0)
+        self.require_spaces(self.spaces, Spaces(vector.single_observation_space, vector.single_action_space))
         self.spec.timer.begin("reset", self.spec.first.index)
         observations, info = vector.reset(seed=self._seed())
         self._observe(observations, np.zeros(self.spec.count))
@@ -65,6 +71,11 @@ class NativeEnvs(Envs):
                 step.finals[row] = self._final_observation(row, own)
             if self._autoreset is AutoresetMode.SAME_STEP:
                 own = own.get("final_info")
+            elif not FINAL_KEYS.isdisjoint(own):
+                self.findings.refuse(
+                    "the vector env gives a final observation in its info, as one does that resets a row within the "
+                    f"step that ends it, but its autoreset_mode is {self._autoreset.name}. Declare SAME_STEP."
+                )
             step.episodes.append(self._finish_episode(row, info_numbers(own) if own else {}))
 
         if self._autoreset is AutoresetMode.NEXT_STEP:

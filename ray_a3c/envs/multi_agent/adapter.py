@@ -33,7 +33,7 @@ class Match:
     actions: dict[str, Any] = field(default_factory=dict)
     """By agent whose turn it is. Opponents have answered already, and the others hold None."""
 
-    def episode(self, length: int) -> Episode:
+    def episode(self, length: int, row: int = 0) -> Episode:
         """Score the finished game. A fixed opponent's returns are left out."""
         own = self.returns.keys() - self.opponents.keys()
         scored = self.returns if self.past_opponent is not None else own
@@ -45,6 +45,7 @@ class Match:
             {name: fmean(numbers[name] for numbers in infos if name in numbers) for name in names},
             {agent: value for agent, value in self.returns.items() if agent in scored},
             None if self.past_opponent is None else (self.past_opponent, game_result(self.returns, own)),
+            row,
         )
 
 
@@ -81,7 +82,7 @@ class MultiAgentEnvs(Envs):
         count = self.spec.count
         envs = [self._retry(index, partial(self._env, index)) for index in range(count)]
         require_distinct(envs)
-        self.spaces = Game.of(envs[0], self.warn).spaces(self.source.policies)
+        self.spaces = Game.of(envs[0], self.findings).spaces(self.source.policies)
         self._state = None
         if self.source.central_critic:
             self._state = self._retry(0, self._try_state)
@@ -92,7 +93,7 @@ class MultiAgentEnvs(Envs):
         self._rows: dict[str, tuple[int, int]] = {}
         """By agent, its policy, and its row for the first env among that policy's."""
         for index, group in enumerate(self.agents.groups):
-            reader = TurnReader(self.spaces.of(group[0]), self.warn)
+            reader = TurnReader(self.spaces.of(group[0]), self.findings)
             self.policies.append(PolicyRows(reader, len(group), count, len(self._rows) * count, self._state))
             self._rows |= {agent: (index, place * count) for place, agent in enumerate(group)}
         leaf_counts = [len(leaves(rows.reader.spaces.action, "action")) for rows in self.policies]
@@ -105,7 +106,7 @@ class MultiAgentEnvs(Envs):
         self._matches: dict[int, Match] = {}
 
     def _try_state(self) -> CentralState:
-        game = Game.of(self._env(0), self.warn)
+        game = Game.of(self._env(0), self.findings)
         self.spec.timer.begin("reset", self.spec.first.index)
         return CentralState(game, self.spaces.observation)
 
@@ -133,7 +134,7 @@ class MultiAgentEnvs(Envs):
             self.moves += len(moves)
             self._lengths[index] += len(moves)
             if self._games[index].is_over:
-                step.episodes.append(match.episode(self._finish_episode(index, {}).length))
+                step.episodes.append(match.episode(self._finish_episode(index, {}).length, index))
                 self._begin_episode(index, seeded=False)
         self.spec.timer.end()
         return step
@@ -178,7 +179,8 @@ class MultiAgentEnvs(Envs):
     def _begin_episode(self, index: int, seeded: bool) -> None:
         def attempt() -> None:
             if is_new := index not in self._envs or index not in self._games:
-                self._games[index] = Game.of(self._env(index), self.warn)
+                self._games[index] = Game.of(self._env(index), self.findings)
+                self.require_spaces(self.spaces, self._games[index].spaces(self.source.policies))
             seed = int(self.spec.seeds.integers(2**31)) if seeded or is_new else None
             self._matches[index] = Match(match.opponents, match.past_opponent)
             self.acting[index :: self.spec.count] = False

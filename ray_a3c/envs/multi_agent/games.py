@@ -1,16 +1,18 @@
 """PettingZoo's two APIs as one: a game deals turns to its agents. What breaks an API is refused by the agent's name."""
 
+import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gymnasium.spaces import Dict
 from pettingzoo import ParallelEnv
 
 from ray_a3c.envs.agents import Agents, group_agents
-from ray_a3c.envs.checks import BadOutput, read_outcome
-from ray_a3c.envs.contract import LARGEST_REWARD
+from ray_a3c.envs.checks import LARGEST_FLOAT, BadOutput, read_outcome
+from ray_a3c.envs.findings import Findings
+from ray_a3c.envs.layers import find_method, layers
 from ray_a3c.envs.masks import split_mask
 from ray_a3c.envs.spaces import Spaces, leaves, space_to_json
 from ray_a3c.errors import ConfigError
@@ -35,10 +37,12 @@ class Turn(NamedTuple):
 class Game(ABC):
     """A PettingZoo env as turns. They are generated one by one, so each is read before the env can overwrite it."""
 
-    def __init__(self, env: Any, warn: Callable[[str], None]) -> None:
+    def __init__(self, env: Any, findings: Findings) -> None:
         self.env = env
         self.env_steps = 0
-        self._warn = warn
+        self._findings = findings
+        self._mask_method = find_method(env, "action_masks")
+        self._asks_by_agent = bool(self._mask_method and inspect.signature(self._mask_method).parameters)
         ids = list(getattr(env, "possible_agents", None) or ())
         self._ids = {str(agent): agent for agent in ids}
         if not ids or len(self._ids) < len(ids):
@@ -47,8 +51,8 @@ class Game(ABC):
         self._alive: set[str] = set()
 
     @staticmethod
-    def of(env: Any, warn: Callable[[str], None]) -> "Game":
-        return (ParallelGame if isinstance(env, ParallelEnv) else AECGame)(env, warn)
+    def of(env: Any, findings: Findings) -> "Game":
+        return (ParallelGame if isinstance(env, ParallelEnv) else AECGame)(env, findings)
 
     @property
     def is_over(self) -> bool:
@@ -83,13 +87,36 @@ class Game(ABC):
     def _turn(self, name: str, observation: Any, *outcome: Any) -> Turn:
         try:
             reward, terminated, truncated, info = read_outcome(*outcome)
-            if not abs(reward) < LARGEST_REWARD:
+            if not abs(reward) < LARGEST_FLOAT:
                 raise BadOutput("reward is not finite")
         except BadOutput as error:
             raise BadOutput(f"agent '{name}': {error}") from None
         observation, mask = split_mask(self._observation_spaces[name], observation)
+        if mask is None and self._mask_method and not (terminated or truncated):
+            mask = self._mask_of(self._ids[name])
         info = info if mask is None else {"action_mask": mask, **info}
         return Turn(name, observation, reward, terminated, truncated, info)
+
+    def _mask_of(self, agent: Any) -> Any:
+        """The mask from `action_masks()`, which takes the agent, gives a dict by agent, or is the mover's."""
+        assert self._mask_method is not None
+        if self._asks_by_agent:
+            return self._mask_method(agent)
+        masks = self._mask_method()
+        if isinstance(masks, Mapping) and agent in masks:
+            return masks[agent]
+        if isinstance(self, AECGame) and not any(isinstance(layer, ParallelEnv) for layer in layers(self.env)):
+            return masks
+        self._findings.refuse("action_masks() does not say whose mask it gives. Have it give a dict by agent.")
+        return None
+
+    def _refuse_absent_pay(self, rewards: Mapping[Any, Any], present: Collection[str]) -> None:
+        for agent, reward in rewards.items():
+            if reward and str(agent) not in present:
+                self._findings.refuse(
+                    f"agent '{agent}' is paid while it is not in the game, so none of its moves could earn that. Keep "
+                    "it in agents until its last reward."
+                )
 
     def _update_alive(self, done: set[str]) -> list[str]:
         """Read `env.agents`, and check that exactly the agents that are `done` have left it."""
@@ -131,9 +158,7 @@ class ParallelGame(Game):
         for name in self._update_alive({name for name, turn in turns.items() if turn.done}):
             if name not in turns:
                 turns[name] = self._first_turn(name, rewards, infos)
-        for agent, reward in rewards.items():
-            if str(agent) not in turns and reward:
-                self._warn(f"agent '{agent}' was paid while it was not in the game. Such rewards are left out.")
+        self._refuse_absent_pay(rewards, turns)
         yield from turns.values()
 
     def _observe(self) -> dict[str, Any]:
@@ -192,6 +217,7 @@ class AECGame(Game):
             done = {name}
 
     def _check_reward(self, agent: Any, reward: float) -> None:
+        self._refuse_absent_pay(self.env.rewards, self._alive)
         for each, paid in self.env.rewards.items():
             self._paid[each] = self._paid.get(each, 0.0) + paid
         expected, before = self._paid.pop(agent, 0.0), self._told.get(agent, 0.0)
@@ -203,7 +229,10 @@ class AECGame(Game):
                 f"last() gives agent '{agent}' rewards that it has had before. "
                 "Begin step with self._cumulative_rewards[self.agent_selection] = 0"
             )
-        self._warn(f"the reward that last() gives agent '{agent}' is not the sum of its env.rewards. last() counts.")
+        self._findings.refuse(
+            f"the reward that last() gives agent '{agent}' is not the sum of its env.rewards since its last turn. "
+            "In step, clear the rewards first, and call _accumulate_rewards() at the end."
+        )
 
 
 def _is_close(reward: float, expected: Any) -> bool:

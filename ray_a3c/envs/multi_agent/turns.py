@@ -1,14 +1,14 @@
 """Checking a turn's observation and mask, and the action with which an opponent answers it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from ray_a3c.envs.agents import Player
-from ray_a3c.envs.checks import BadOutput, ObservationReader, undeclared_parts
-from ray_a3c.envs.masks import MaskFinder
+from ray_a3c.envs.checks import BadOutput, ObservationReader, lost_readings
+from ray_a3c.envs.findings import Findings
+from ray_a3c.envs.mask_finder import MaskFinder
 from ray_a3c.envs.multi_agent.games import Turn
 from ray_a3c.envs.spaces import Spaces, assemble
 from ray_a3c.errors import ConfigError
@@ -17,15 +17,15 @@ from ray_a3c.errors import ConfigError
 class TurnReader:
     """Reads the turns of one policy's agents."""
 
-    def __init__(self, spaces: Spaces, warn: Callable[[str], None]) -> None:
+    def __init__(self, spaces: Spaces, findings: Findings) -> None:
         self.spaces = spaces
         self.observations = ObservationReader(spaces.observation)
         self._actions = ObservationReader(spaces.action, "action")
-        self._masks = MaskFinder(spaces, warn)
+        self._masks = MaskFinder(spaces, findings)
         is_plain = isinstance(spaces.action, Discrete) and spaces.action.start == 0
         self._plain_actions = frozenset(range(self._masks.reader.size * is_plain))
         """Those of an ordinary `Discrete`, which are quick to check."""
-        self._warn = warn
+        self._findings = findings
         self._inspected = False
 
     def read(self, turn: Turn) -> tuple[list[np.ndarray], np.ndarray | None]:
@@ -34,8 +34,8 @@ class TurnReader:
             observation = self.observations.read_one(turn.observation)
             if not self._inspected:
                 self._inspected = True
-                for name in undeclared_parts(self.spaces.observation, turn.observation):
-                    self._warn(f"{name} is not in the observation space of '{turn.agent}', so no policy sees it.")
+                for problem in lost_readings(self.spaces.observation, turn.observation):
+                    self._findings.refuse(f"agent '{turn.agent}': {problem}")
             if turn.done or not self._masks.may_find(turn.info):
                 return observation, None
             return observation, self._masks.find(turn.info, None, observation, 0)

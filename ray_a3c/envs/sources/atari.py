@@ -1,6 +1,7 @@
 """Atari through ALE's C++ vector env, which skips, pools, resizes and stacks frames itself."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import ale_py
@@ -33,18 +34,12 @@ def is_atari(spec: EnvSpec, env_kwargs: dict[str, Any]) -> bool:
 
 
 def needs_own_emulator(options: dict[str, Any]) -> bool:
-    return any(key in options for key in _VARIANT)
+    return any(key in options for key in _VARIANT) or not isinstance(options["frameskip"], int)
 
 
-def unapplied(spec: EnvSpec, kwargs: dict[str, Any]) -> tuple[str, ...]:
-    """A warning for each part of the id that the preprocessing overrules."""
-    parts = [f"its wrapper {wrapper.name}" for wrapper in spec.additional_wrappers]
-    if "frameskip" not in kwargs and (skip := spec.kwargs.get("frameskip", 1)) not in (1, FRAME_SKIP):
-        parts.append(f"its frameskip, {skip}: a step is always {FRAME_SKIP} frames")
-    if (spec.kwargs | kwargs).get("obs_type") == "rgb":
-        parts.append("its obs_type, rgb: frames are grey")
-    advice = f"For the id exactly as it is registered, give a callable that returns gymnasium.make('{spec.id}')."
-    return tuple(f"{spec.id} is played without {part}. {advice}" for part in parts)
+def mean_frame_skip(skip: int | Sequence[int]) -> int:
+    """A pair is a range from which each step draws its frames, and its upper end is left out."""
+    return skip if isinstance(skip, int) else round((skip[0] + skip[1] - 1) / 2)
 
 
 def atari_ids_like(name: str) -> list[str]:
@@ -54,20 +49,22 @@ def atari_ids_like(name: str) -> list[str]:
 
 
 def emulator_options(spec: EnvSpec, kwargs: dict[str, Any], frame_size: int) -> dict[str, Any]:
-    """The vector env's arguments. The game and its stickiness come from the id, but its frameskip does not."""
+    """The vector env's arguments. An id that skips no frames leaves that to the preprocessing."""
     for key in kwargs:
         if key not in _USER_KWARGS:
             raise ConfigError(f"env_kwargs: Atari takes {', '.join(_USER_KWARGS)}, but not '{key}'.")
     from_spec = {key: spec.kwargs[key] for key in (*_FROM_SPEC, *_VARIANT) if spec.kwargs.get(key) is not None}
+    skip = spec.kwargs.get("frameskip", FRAME_SKIP)
+    if (spec.kwargs | kwargs).get("obs_type") == "rgb":
+        from_spec["grayscale"] = False
     if spec.max_episode_steps is not None:  # counted in the id's own steps
-        skip = spec.kwargs.get("frameskip", FRAME_SKIP)
-        frames = spec.max_episode_steps * (skip if isinstance(skip, int) else FRAME_SKIP)
+        frames = spec.max_episode_steps * mean_frame_skip(skip)
         from_spec["max_num_frames_per_episode"] = min(frames, from_spec.get("max_num_frames_per_episode", frames))
     return {
         **from_spec,
         "img_height": frame_size,
         "img_width": frame_size,
-        "frameskip": FRAME_SKIP,
+        "frameskip": FRAME_SKIP if skip == 1 else skip,
         "use_fire_reset": False,
         "reward_clipping": False,  # scores stay raw; the worker clips what it trains on
         "episodic_life": False,  # ALE's own would restart the whole game at a lost life

@@ -1,6 +1,7 @@
-"""An Atari game with a `mode` or a `difficulty`, which ALE's vector env cannot set, preprocessed in the same way.
+"""An Atari game with a `mode`, a `difficulty` or a random frame skip, which ALE's vector env cannot play.
 
-Gymnasium's `AtariPreprocessing` would need OpenCV, whose builds on PyPI overwrite the one that a user has.
+It is preprocessed in the same way. Gymnasium's `AtariPreprocessing` would need OpenCV, whose builds on PyPI
+overwrite the one that a user has.
 """
 
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import ale_py
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import FrameStackObservation, MaxAndSkipObservation, TimeLimit, TransformObservation
+from gymnasium.wrappers import FrameStackObservation, MaxAndSkipObservation, TransformObservation
 
 from ray_a3c.errors import ConfigError
 
@@ -18,20 +19,24 @@ _FOR_EMULATOR = ("game", "mode", "difficulty", "full_action_space", "repeat_acti
 def make_variant(options: dict[str, Any], render_mode: Any = None) -> gym.Env:
     options = {"repeat_action_probability": 0.0, "stack_num": 4, "noop_max": 30, **options}
     own = {key: options[key] for key in _FOR_EMULATOR if key in options}
+    skip = options["frameskip"]
+    pooled, own["frameskip"] = (skip, 1) if isinstance(skip, int) else (1, tuple(skip))
+    own["obs_type"] = "grayscale" if options.get("grayscale", True) else "rgb"
+    own["max_num_frames_per_episode"] = options.get("max_num_frames_per_episode", 108_000)
     try:
-        game = ale_py.AtariEnv(**own, obs_type="grayscale", frameskip=1, render_mode=render_mode)
+        game = ale_py.AtariEnv(**own, render_mode=render_mode)
     except RuntimeError as error:
         raise ConfigError(f"{options['game']} has no such mode or difficulty: {error}") from None
-    game.metadata = {**game.metadata, "render_fps": max(1, 60 // options["frameskip"])}
+    game.metadata = {**game.metadata, "render_fps": max(1, round(60 / np.mean(skip)))}
     fire = options["use_fire_reset"] and game.get_action_meanings()[1] == "FIRE"
     env: gym.Env = _RandomStart(game, options["noop_max"], fire)
-    env = TimeLimit(env, options.get("max_num_frames_per_episode", 108_000))
-    if options["frameskip"] > 1:
-        env = MaxAndSkipObservation(env, options["frameskip"])
+    if pooled > 1:
+        env = MaxAndSkipObservation(env, pooled)
     size = options["img_height"], options["img_width"]
-    rows, columns = map(_area_weights, game.observation_space.shape or (), size)
-    space = gym.spaces.Box(0, 255, size, np.uint8)
-    env = TransformObservation(env, lambda screen: np.rint(rows @ screen @ columns.T).astype(np.uint8), space)
+    screen_shape = game.observation_space.shape or ()
+    rows, columns = map(_area_weights, screen_shape, size)
+    space = gym.spaces.Box(0, 255, size + screen_shape[2:], np.uint8)
+    env = TransformObservation(env, lambda screen: np.rint(columns @ screen.T @ rows.T).T.astype(np.uint8), space)
     return FrameStackObservation(env, options["stack_num"], padding_type="zero")
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from ray_a3c.envs.checks import ObservationReader, as_array, read_flags, read_rewards
-from ray_a3c.envs.layers import find_method
-from ray_a3c.envs.masks import MaskFinder
+from ray_a3c.envs.findings import Findings
+from ray_a3c.envs.layers import find_method, seed_spaces, time_limit
+from ray_a3c.envs.mask_finder import MaskFinder
 from ray_a3c.envs.spaces import Spaces, assemble, leaves
 from ray_a3c.envs.vectors import EnvPoolVector, autoreset_mode, info_of, masks_by_row
 
@@ -18,16 +19,17 @@ from ray_a3c.envs.vectors import EnvPoolVector, autoreset_mode, info_of, masks_b
 class FirstRow(gym.Env):
     """The first row of a vector env. Other rows, if it must have any, take the same action where it is legal."""
 
-    def __init__(self, vector: VectorEnv, rebuild: Callable[[int], VectorEnv], warn: Callable[[str], None]) -> None:
+    def __init__(self, vector: VectorEnv, rebuild: Callable[[int], VectorEnv], findings: Findings) -> None:
         self._vector = vector
         self._rebuild = rebuild
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
         self.metadata = dict(vector.metadata)
         self._count = vector.num_envs
-        self._autoreset = autoreset_mode(vector)
+        self._autoreset = autoreset_mode(vector, findings)
+        self.max_episode_steps = time_limit(vector)
         self._reader = ObservationReader(self.observation_space)
-        self._mask_finder = MaskFinder(Spaces(self.observation_space, self.action_space), warn)
+        self._mask_finder = MaskFinder(Spaces(self.observation_space, self.action_space), findings)
         self._mask_method: Callable[[], Any] | None = None
         self._masks: list[Any] = [None] * self._count
 
@@ -36,6 +38,8 @@ class FirstRow(gym.Env):
         if seed is not None and isinstance(self._vector, EnvPoolVector):
             self._vector.close()
             self._vector = self._rebuild(seed % 2**30)
+        if seed is not None:
+            seed_spaces(self._vector, seed)
         observations, infos = self._vector.reset(seed=seed, **({} if options is None else {"options": options}))
         self._mask_method = self._mask_finder.inspect(self._vector)
         self._read_masks(observations, infos, np.ones(self._count, bool))
@@ -89,5 +93,5 @@ class FirstRow(gym.Env):
 
     def _first(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:
         parts = [np.array(as_array(leaf.pick(observations))[0], leaf.space.dtype)[()] for leaf in self._reader.leaves]
-        mask = {} if self._masks[0] is None else {"action_mask": self._masks[0]}
+        mask = {} if self._masks[0] is None else {"action_mask": self._mask_finder.reader.nested(self._masks[0])}
         return assemble(self.observation_space, parts), {**info_of(infos, 0, self._count), **mask}

@@ -2,9 +2,8 @@
 
 import copy
 import dataclasses
-import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +13,13 @@ from gymnasium.envs.registration import EnvSpec
 from ray_a3c.config import Config
 from ray_a3c.config.import_paths import NO_PATH, import_user_module, load_callable
 from ray_a3c.envs.context import EnvContext, building
-from ray_a3c.envs.layers import is_multi_agent, is_vector, statistics_warnings
+from ray_a3c.envs.findings import Findings
+from ray_a3c.envs.layers import is_multi_agent, is_vector, lost_statistics
 from ray_a3c.envs.sources import atari
 from ray_a3c.envs.sources.first_row import FirstRow
 from ray_a3c.envs.sources.pettingzoo_ids import find_pettingzoo, pettingzoo_ids
 from ray_a3c.envs.vectors import as_gymnasium, is_envpool_code
-from ray_a3c.errors import ConfigError, did_you_mean, logger
+from ray_a3c.errors import ConfigError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class EnvSource:
     maker: EnvSpec | Callable[..., Any]
     kwargs: dict[str, Any]
     wrappers: tuple[Callable[..., Any], ...]
+    strict: bool = True
     is_atari: bool = False
-    warnings: tuple[str, ...] = ()
     policies: dict[str, list[str]] = field(default_factory=dict)
     central_critic: bool = False
 
@@ -52,27 +52,25 @@ class EnvSource:
 
     @property
     def frames_per_step(self) -> int:
-        return self.kwargs["frameskip"] if self.is_atari else 1
+        return atari.mean_frame_skip(self.kwargs["frameskip"]) if self.is_atari else 1
 
-    def build(self, context: EnvContext, count: int, warn: Callable[[str], None]) -> Any:
+    def build(self, context: EnvContext, count: int, findings: Findings) -> Any:
         """Build what training steps: one env, or a vector env, with `count` rows if its size can be chosen."""
-        return self._construct(context, count, self.is_vectorised, None, warn)
+        return self._construct(context, count, self.is_vectorised, None, findings)
 
     def make(self, context: EnvContext, render_mode: str | None = None) -> gym.Env:
         """Build one env for evaluation. If there is only a vector form, that is its first row."""
         vector_only = isinstance(self.maker, EnvSpec) and self.maker.entry_point is None
 
         def construct(seed: int) -> Any:
-            return self._construct(dataclasses.replace(context, seed=seed), 1, vector_only, render_mode, warn)
+            return self._construct(dataclasses.replace(context, seed=seed), 1, vector_only, render_mode, findings)
 
-        warn = functools.cache(logger.warning)
+        findings = Findings(self.strict)
         env = construct(context.seed)
-        for warning in (*self.warnings, *statistics_warnings(env)):
-            warn(warning)
-        return FirstRow(env, construct, warn) if is_vector(env) else env
+        return FirstRow(env, construct, findings) if is_vector(env) else env
 
     def _construct(
-        self, context: EnvContext, count: int, vectorised: bool, render_mode: str | None, warn: Callable[[str], None]
+        self, context: EnvContext, count: int, vectorised: bool, render_mode: str | None, findings: Findings
     ) -> Any:
         kwargs = copy.deepcopy(self.kwargs)
         maker: Any = self.maker
@@ -95,22 +93,41 @@ class EnvSource:
                 env = gym.make(self.maker, disable_env_checker=True, **kwargs)
             for wrapper in self.wrappers:
                 env = _wrapped(env, wrapper)
-        if is_vector(env):
-            return as_gymnasium(env, context.seed, warn)
+        try:
+            for problem in (*self._lost_wrappers(), *lost_statistics(env)):
+                findings.refuse(problem)
+            if is_vector(env):
+                return as_gymnasium(env, context.seed, findings)
+        except ConfigError:
+            env.close()
+            raise
         for needed in () if vectorised else ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, needed):
                 raise ConfigError(f"the env, a {type(env).__name__}, is no Gymnasium env: it has no {needed}.")
         return env
 
+    def _lost_wrappers(self) -> Iterator[str]:
+        for wrapper in getattr(self.maker, "additional_wrappers", ()) if self.is_atari else ():
+            yield (
+                f"Atari's preprocessing would take the place of the id's own wrapper {wrapper.name}. To keep that, "
+                "give a callable that returns gymnasium.make of the id."
+            )
+
 
 def resolve_env(config: Config) -> EnvSource:
     wrappers = tuple(load_callable(wrapper, "wrappers") for wrapper in config.wrappers)
+    for wrapper in wrappers:
+        if problem := _signature_error(wrapper, {}, None):
+            raise ConfigError(
+                f"wrappers: {_name(wrapper)} is called with the env alone, but is {problem}. Give a function of the "
+                "env that passes the others."
+            )
     maker = config.env if callable(config.env) else _find(config.env)
     if not isinstance(maker, EnvSpec):
         _check_kwargs(maker, {**dict.fromkeys(_batch_arguments(maker, config.env_kwargs)), **config.env_kwargs})
     elif atari.is_atari(maker, config.env_kwargs):
         options = atari.emulator_options(maker, config.env_kwargs, config.frame_size)
-        return EnvSource(maker, options, wrappers, is_atari=True, warnings=atari.unapplied(maker, config.env_kwargs))
+        return EnvSource(maker, options, wrappers, config.strict_env, is_atari=True)
     else:
         maker = dataclasses.replace(
             maker, entry_point=_load(maker.entry_point), vector_entry_point=_load(maker.vector_entry_point)
@@ -118,7 +135,16 @@ def resolve_env(config: Config) -> EnvSource:
         if callable(maker.entry_point):
             own = {key: value for key, value in config.env_kwargs.items() if key != "max_episode_steps"}
             _check_kwargs(maker.entry_point, {**maker.kwargs, **own})
-    return EnvSource(maker, config.env_kwargs, wrappers, policies=config.policies, central_critic=config.central_critic)
+    return EnvSource(
+        maker, config.env_kwargs, wrappers, config.strict_env, False, config.policies, config.central_critic
+    )
+
+
+def takes_argument(env: str | Callable[..., Any], name: str) -> bool:
+    maker = env if callable(env) else _find(env)
+    if isinstance(maker, EnvSpec):
+        return name == "max_episode_steps" or not _signature_error(_load(maker.entry_point), {name: 0}, partial=True)
+    return not _signature_error(maker, {name: 0}, partial=True)
 
 
 def _find(name: str) -> EnvSpec | Callable[..., Any]:
@@ -146,16 +172,19 @@ def _load(entry_point: Any) -> Any:
 
 def _check_kwargs(maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
     if problem := _signature_error(maker, kwargs):
-        name = getattr(getattr(maker, "func", maker), "__name__", "the env")
-        raise ConfigError(f"env_kwargs do not fit {name}: {problem}.")
+        raise ConfigError(f"env_kwargs do not fit {_name(maker)}: {problem}.")
 
 
-def _signature_error(maker: Any, kwargs: dict[str, Any], partial: bool = False) -> str | None:
+def _name(maker: Callable[..., Any]) -> str:
+    return getattr(getattr(maker, "func", maker), "__name__", "the env")
+
+
+def _signature_error(maker: Any, kwargs: dict[str, Any], *arguments: Any, partial: bool = False) -> str | None:
     if not callable(maker):
         return None
     try:
         signature = inspect.signature(maker)
-        (signature.bind_partial if partial else signature.bind)(**kwargs)
+        (signature.bind_partial if partial else signature.bind)(*arguments, **kwargs)
     except TypeError as error:
         return str(error)
     except ValueError:

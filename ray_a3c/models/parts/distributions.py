@@ -36,6 +36,10 @@ class Distribution(nn.Module, ABC):
         """Noise that turns the most likely action into a sample."""
 
     @abstractmethod
+    def noise_like(self, outputs: Tensor) -> Tensor:
+        """The same from torch's generator, for a graph that samples by itself."""
+
+    @abstractmethod
     def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor: ...
 
     @abstractmethod
@@ -69,6 +73,9 @@ class Categorical(Distribution):
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return random.gumbel(size=shape)
 
+    def noise_like(self, outputs: Tensor) -> Tensor:
+        return -(-_uniform_like(outputs).log()).log()
+
     def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
         logits = outputs if noise is None else outputs + noise
         if len(self._sizes) == 1:
@@ -99,6 +106,10 @@ class Bernoulli(Distribution):
 
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return random.logistic(size=shape)
+
+    def noise_like(self, outputs: Tensor) -> Tensor:
+        uniform = _uniform_like(outputs)
+        return (uniform / (1 - uniform)).log()
 
     def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
         return ((outputs if noise is None else outputs + noise) > 0).float()
@@ -138,6 +149,9 @@ class Gaussian(Distribution):
 
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return random.standard_normal(shape)
+
+    def noise_like(self, outputs: Tensor) -> Tensor:
+        return torch.randn_like(outputs)
 
     def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
         return outputs if noise is None else outputs + self.log_std.exp() * noise
@@ -196,6 +210,10 @@ class ActionDistribution(nn.Module):
         parts = [part.noise(random, (*shape, part.size)) for part in self._parts]
         return torch.from_numpy(np.concatenate(parts, axis=-1, dtype=np.float32))
 
+    def noise_like(self, outputs: Tensor) -> Tensor:
+        pairs = zip(self._parts, _split(outputs, self._sizes), strict=True)
+        return torch.cat([part.noise_like(own) for part, own in pairs], dim=1)
+
     def masked(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
         if masks is None:
             return outputs
@@ -214,6 +232,13 @@ class ActionDistribution(nn.Module):
     def log_prob_and_entropy(self, outputs: Tensor, raw_actions: list[Tensor]) -> tuple[Tensor, Tensor]:
         triples = zip(self._parts, _split(outputs, self._sizes), raw_actions, strict=True)
         return _total([part.log_prob_and_entropy(own, raw) for part, own, raw in triples])
+
+    def box_actions(self, raw_actions: list[Tensor]) -> Tensor:
+        """The `Box` parts of the env's actions, side by side, [B, variables]. There must be one."""
+        pairs = zip(self._parts, raw_actions, strict=True)
+        return torch.cat(
+            [part.to_env(raw).reshape(len(raw), -1) for part, raw in pairs if isinstance(part, Gaussian)], 1
+        )
 
     def saturation(self, raw_actions: list[Tensor]) -> float | None:
         """The share of `Box` actions that were clipped to a bound, if there are such actions."""
@@ -239,6 +264,10 @@ def _distribution_of(leaf: Leaf, initial_std: float) -> Distribution:
     if isinstance(leaf.space, Box):
         return Gaussian(leaf, initial_std)
     return Bernoulli(leaf) if isinstance(leaf.space, MultiBinary) else Categorical(leaf)
+
+
+def _uniform_like(outputs: Tensor) -> Tensor:
+    return torch.rand_like(outputs).clamp(1e-20, 1 - 1e-7)
 
 
 def _split(columns: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:

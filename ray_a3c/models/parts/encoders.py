@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import psutil
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ray_a3c.envs.spaces import Leaf, assemble
 from ray_a3c.errors import ConfigError
+from ray_a3c.models.parts.distributions import ActionDistribution
 
 BYTES_PER_WEIGHT = 16
 """A float32 each for the weight, its gradient and the optimiser's two moments."""
@@ -142,15 +145,26 @@ class UserEncoder(nn.Module):
             raise ConfigError(f"model: the factory failed: {type(error).__name__}: {error}") from error
         if not isinstance(module, nn.Module):
             raise ConfigError(f"model: the factory must return a torch module, not a {type(module).__name__}.")
-        for name, layer in module.named_modules():
-            if _depends_on_training_mode(layer):
-                raise ConfigError(
-                    f"model: layer '{name}', a {type(layer).__name__}, uses batch statistics or dropout, so "
-                    "gradients would not be those of the policy that acted. Use LayerNorm or GroupNorm, and no "
-                    "dropout. A frozen layer that the factory puts in eval() mode is fine."
-                )
-        require_memory(sum(parameter.numel() for parameter in module.parameters()))
+        require_memory(sum(parameter.numel() for parameter in module.parameters() if not is_lazy(parameter)))
         self.module = module.float()
+
+    @torch.no_grad()
+    def initialise(self, examples: list[Tensor], size: int, distribution: ActionDistribution, actions: Space) -> None:
+        """Give their shapes to the lazy layers that only `auxiliary_loss` calls. `size` counts the features."""
+        if self._lazy_weights() and hasattr(self.module, "auxiliary_loss"):
+            observations = assemble(self._space, [torch.cat([part, part]) for part in examples])
+            taken = assemble(actions, distribution.to_env(distribution.sample(torch.zeros(2, distribution.size), None)))
+            outcomes = {"rewards": torch.zeros(2), "ends": torch.zeros(2, dtype=torch.bool)}
+            batch = SimpleNamespace(
+                observations=observations, next_observations=observations, actions=taken, **outcomes
+            )
+            method: Any = self.module.auxiliary_loss
+            method(torch.zeros(2, size), batch)
+        for name in self._lazy_weights():
+            raise ConfigError(f"model: '{name}' is lazy, and a first call does not reach it. Give that layer its size.")
+
+    def _lazy_weights(self) -> list[str]:
+        return [name for name, parameter in self.module.named_parameters() if is_lazy(parameter)]
 
     def treatments(self, observed: list[Leaf]) -> list[str | None]:
         """For each leaf, how the module's `observation_normalization` asks for it to be normalised."""
@@ -172,12 +186,3 @@ class UserEncoder(nn.Module):
         # The module may edit its inputs in place, and later epochs need them again.
         copies = [part.clone(memory_format=torch.contiguous_format) for part in inputs]
         return self.module(assemble(self._space, copies))
-
-
-def _depends_on_training_mode(layer: nn.Module) -> bool:
-    if isinstance(layer, nn.modules.batchnorm._NormBase):
-        if layer.track_running_stats:
-            return layer.training
-        return isinstance(layer, nn.modules.batchnorm._BatchNorm)
-    rate = layer.p if isinstance(layer, nn.modules.dropout._DropoutNd) else getattr(layer, "dropout", 0)
-    return layer.training and isinstance(rate, int | float) and rate > 0

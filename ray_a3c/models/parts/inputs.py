@@ -11,9 +11,13 @@ from ray_a3c.envs.spaces import Leaf, categories, image_layout
 from ray_a3c.models.spec import Architecture
 from ray_a3c.models.statistics import Moments
 
-CLIP = 10.0
+KNEE = 3.0
+"""Beyond so many standard deviations, a value grows only with its logarithm, so rare readings stay apart."""
+LARGEST = 1e6
 IMAGE_SAMPLES = 3200
-"""Image statistics cost as much as acting does, so they freeze after this many observations."""
+"""Image statistics cost as much as acting does, so they freeze after this many observations, if all channels vary."""
+FAINT_CHANNEL = 0.1
+"""Channels of bytes, such as stacked frames, share one scale, except one whose deviations are below this share."""
 
 
 class Scaled(nn.Module):
@@ -22,46 +26,75 @@ class Scaled(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, leaf: Leaf, normalise: bool) -> None:
+    def __init__(self, leaf: Leaf, normalise: bool, architecture: Architecture) -> None:
         super().__init__()
         self.normalise = normalise and not isinstance(leaf.space, MultiBinary)
-        self.register_buffer("shift", torch.zeros(leaf.shape), persistent=False)
-        self.register_buffer("scale", torch.ones(leaf.shape), persistent=False)
+        self.architecture = architecture
+        self._resolution = np.finfo(np.float32).eps if leaf.dtype == np.float32 else 1e-12
+        # A time stamp's changes would vanish in float32, so its mean is subtracted first.
+        is_wide = architecture.clip is None and not np.can_cast(leaf.dtype, np.float32)
+        dtype = torch.float64 if is_wide else torch.float32
+        self.register_buffer("shift", torch.zeros(leaf.shape, dtype=dtype), persistent=False)
+        self.register_buffer("scale", torch.ones(leaf.shape, dtype=dtype), persistent=False)
 
     def wants(self, moments: Moments | None) -> bool:
         """Whether more observations should be added to these statistics."""
         return self.normalise
 
-    def set_moments(self, moments: Moments, architecture: Architecture) -> None:
-        floor = (architecture.relative_epsilon * moments.mean) ** 2 + architecture.epsilon
+    def set_moments(self, moments: Moments) -> None:
+        floor = (self.architecture.relative_epsilon * moments.mean) ** 2 + self.architecture.epsilon
+        std = np.sqrt(moments.variance + floor)
         self.shift.copy_(torch.tensor(moments.mean, dtype=torch.float64))
-        self.scale.copy_(torch.tensor(np.add(moments.variance, floor) ** -0.5))
+        self.scale.copy_(torch.tensor(self._inverse(std, np.abs(moments.mean) * (not self.architecture.epsilon))))
 
     def forward(self, raw: Tensor) -> Tensor:
         if not self.normalise:
             return raw.float()
-        return ((raw.float() - self.shift) * self.scale).clamp(-CLIP, CLIP)
+        limit = self.architecture.clip or LARGEST
+        values = ((raw.to(self.shift.dtype) - self.shift) * self.scale).clamp(-limit, limit).float()
+        if self.architecture.clip:
+            return values
+        excess = (values.abs() / KNEE).clamp(min=1)
+        return values / excess * (1 + excess.log())
+
+    def _inverse(self, std: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """1 / std, but 0 for a reading that only rounding has changed: the network has learned nothing of it."""
+        return np.where(std > np.maximum(self._resolution * size, 1e-30), 1 / np.maximum(std, 1e-30), 0.0)
 
 
 class Pixels(Scaled):
-    """Subtracts the per-pixel mean, and divides by one standard deviation for all pixels, as most never vary."""
+    """Subtracts the per-pixel mean, and divides by one standard deviation a channel, as most pixels never vary."""
 
-    def __init__(self, leaf: Leaf, normalise: bool, for_convolution: bool) -> None:
-        super().__init__(leaf, normalise)
-        self._layout = image_layout(leaf, stacks=True) if for_convolution else None
-        self._level = 1.0 if leaf.dtype == np.uint8 else 1 / 255
-        self.shift = self._arrange(self.shift[None])
-        self.scale = torch.tensor(1 / (255 * self._level))
+    def __init__(self, leaf: Leaf, normalise: bool, architecture: Architecture, for_convolution: bool) -> None:
+        super().__init__(leaf, normalise, architecture)
+        layout = image_layout(leaf, stacks=True)
+        assert layout is not None
+        self._layout = layout if for_convolution else None
+        self._sides = (layout.index("h"), layout.index("w"))
+        self._in_bytes = leaf.dtype == np.uint8
+        self._level = 1.0 if self._in_bytes else 1 / 255
+        self.shift = self._arrange(self.shift.float()[None])
+        self.scale = torch.full_like(self.shift, 1 / (255 * self._level))
 
     def wants(self, moments: Moments | None) -> bool:
-        return self.normalise and (moments is None or moments.count < IMAGE_SAMPLES)
+        return self.normalise and (moments is None or moments.count < IMAGE_SAMPLES or not self._scales(moments).all())
 
-    def set_moments(self, moments: Moments, architecture: Architecture) -> None:
+    def set_moments(self, moments: Moments) -> None:
         self.shift.copy_(self._arrange(torch.tensor(moments.mean)[None]))
-        self.scale.fill_(1 / max(float(moments.variance.mean()) ** 0.5, self._level))
+        self.scale.copy_(self._arrange(torch.tensor(self._scales(moments)).expand(moments.mean.shape)[None]))
 
     def forward(self, raw: Tensor) -> Tensor:
         return self._arrange(raw).to(torch.float32, copy=True).sub_(self.shift).mul_(self.scale)
+
+    def _scales(self, moments: Moments) -> np.ndarray:
+        shared = max(float(moments.variance.mean()) ** 0.5, self._level)
+        if not self.architecture.scales_channels:
+            return np.array(1 / shared)
+        own = np.sqrt(moments.variance.mean(axis=self._sides, keepdims=True))
+        scales = self._inverse(own, np.abs(moments.mean).mean(axis=self._sides, keepdims=True))
+        if not self._in_bytes:
+            return scales
+        return np.where(own > FAINT_CHANNEL * shared, 1 / shared, np.minimum(scales, 1 / self._level))
 
     def _arrange(self, images: Tensor) -> Tensor:
         """Arrange images as [B, C, H, W] over channels-last memory, in which CPU convolutions are fastest."""
@@ -97,18 +130,21 @@ class OneHot(nn.Module):
 class SharedRows(Scaled):
     """One normaliser for all the rows of a leaf, so that equal rows stay equal. A vector's rows are its numbers."""
 
-    def __init__(self, leaf: Leaf, normalise: bool) -> None:
+    def __init__(self, leaf: Leaf, normalise: bool, architecture: Architecture) -> None:
         self.row_shape = leaf.shape[-1:] if len(leaf.shape) > 1 else ()
-        super().__init__(replace(leaf, space=Box(-np.inf, np.inf, self.row_shape)), normalise)
+        dtype = np.float32 if np.can_cast(leaf.dtype, np.float32) else np.float64
+        super().__init__(replace(leaf, space=Box(-np.inf, np.inf, self.row_shape, dtype)), normalise, architecture)
 
 
-def make_input(leaf: Leaf, normalise: bool, for_convolution: bool, treatment: str | None = None) -> nn.Module:
+def make_input(
+    leaf: Leaf, normalise: bool, architecture: Architecture, for_convolution: bool, treatment: str | None = None
+) -> nn.Module:
     """Build a leaf's input module. `treatment` is what the user's module asks for: "rows", "none", or nothing."""
     if categories(leaf.space):
         return OneHot(leaf)
     if treatment == "rows" and isinstance(leaf.space, Box):
-        return SharedRows(leaf, normalise)
+        return SharedRows(leaf, normalise, architecture)
     if treatment == "none":
-        return Scaled(leaf, normalise=False)
+        return Scaled(leaf, False, architecture)
     is_image = for_convolution or image_layout(leaf)
-    return Pixels(leaf, normalise, for_convolution) if is_image else Scaled(leaf, normalise)
+    return Pixels(leaf, normalise, architecture, for_convolution) if is_image else Scaled(leaf, normalise, architecture)

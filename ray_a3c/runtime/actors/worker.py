@@ -57,7 +57,7 @@ class WorkerActor(TorchActor):
         with heartbeats.sending(self._heartbeat):
             self._close_probe()
             self._probe = open_envs(config.replace(envs_per_worker=1), source, run_dir, WorkerId(0, 0), self._timer)
-        return Probe(self._probe.spaces, self._probe.spec.count)
+        return Probe.of(self._probe)
 
     @ray.method
     def useful_workers(self, heartbeats: HeartbeatSender, spec: RunSpec) -> int:
