@@ -18,7 +18,7 @@ def anything(observation_space, action_space, env="toy_envs:Anything", mask=None
 def assert_export_agrees(run_dir, batch, mask=None, **code):
     """Two steps of `batch` episodes, fed as the file's own contract says."""
     policy = load_policy(run_dir, **code)
-    session = onnxruntime.InferenceSession(export(run_dir, Path(run_dir, "onnx/policy.onnx"), **code))
+    session = onnxruntime.InferenceSession(export(run_dir, Path(run_dir, "onnx/policy.onnx"), greedy=True, **code))
     assert [path.name for path in Path(run_dir, "onnx").iterdir()] == ["policy.onnx"]
     contract = json.loads(session.get_modelmeta().custom_metadata_map["ray_a3c"])
 

@@ -136,8 +136,9 @@ def behaviour(run_dir):
             random, state, numbers = np.random.RandomState(0), None, []
             for _ in range(3):
                 observation = sample(policy.observation_space, random)
-                action, next_state = policy.act(observation, state, greedy=True)
-                numbers += [*np.ravel(action).tolist(), policy.log_prob(observation, action, state)]
+                mask = np.ones(policy.action_space.n) if policy.expects_mask else None
+                action, next_state = policy.act(observation, state, greedy=True, mask=mask)
+                numbers += [*np.ravel(action).tolist(), policy.log_prob(observation, action, state, mask)]
                 numbers += [] if "central_critic: true" in text else [policy.value(observation, state)]
                 state = next_state
             found[f"{checkpoint} {agent or ''}".strip()] = numbers

@@ -251,7 +251,7 @@ class Aim(gym.Env):
 
     def __init__(self, scale=1.0, shift=0.0, pay=1.0, wild="", extra="", bounds=None, offset=0.0, limit=False):
         vars(self).update(scale=scale, shift=shift, pay=pay, wild=wild, extra=extra, bounds=bounds)
-        self.offset, self.limit = offset, limit
+        self.offset, self.limit, self.steps, self.index = offset, limit, 0, env_context().index
         self.observation_space = Box(-np.inf, np.inf, (2 + bool(extra),))
         self.action_space = Discrete(2) if bounds is None else Box(*bounds, (1,))
 
@@ -272,7 +272,8 @@ class Aim(gym.Env):
         side = action == 1 if self.bounds is None else action[0] > np.mean(self.bounds)
         self.hits.append(side == (self.dot.sum() > 0))
         reward = self.pay * self.hits[-1] + self.offset
-        if self.wild == "reward" and self.np_random.random() < 1e-3:
+        self.steps += 1
+        if self.wild == "reward" and self.steps == 100 and self.index == 0:
             reward = 1e6
         ended = len(self.hits) == 4
         return self.observe(), reward, ended and not self.limit, ended and self.limit, {"hits": np.mean(self.hits)}

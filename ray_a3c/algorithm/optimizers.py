@@ -20,6 +20,8 @@ from ray_a3c.models.flat import ParameterSlice
 ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
 MUON_MOMENTUM = 0.8
+MUON_MIN_INPUTS = 4
+"""A layer with fewer takes the steps of one with so many. With one, each would move a weight by a tenth of its size."""
 ROOT_STEPS = 100_000
 """The default schedule is constant for these, and then falls with the root of the steps."""
 CLONE_RAMP_UPDATES = 1000
@@ -164,7 +166,7 @@ class Optimizer:
             momentum = self.momentum[parameter.span].lerp_(own, 1 - MUON_MOMENTUM)
             torch.lerp(own, momentum, MUON_MOMENTUM, out=nesterov[index])
         directions = orthogonalize(nesterov.view(-1, rows, columns), self._bfloat16).flatten(1)
-        muon_lr = lr * self.config.muon_lr_ratio * math.sqrt(max(1, rows / columns))
+        muon_lr = lr * self.config.muon_lr_ratio * math.sqrt(max(1, rows / max(columns, MUON_MIN_INPUTS)))
         kept = 1 - lr * self.config.muon_weight_decay
         for index, parameter in enumerate(slices):
             self.weights[parameter.span].mul_(kept).sub_(directions[index], alpha=muon_lr)

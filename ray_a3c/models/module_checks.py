@@ -132,8 +132,9 @@ def _drops_out(layer: nn.Module) -> bool:
 
 
 def _layers(encoder: UserEncoder, is_suspect: Callable[[nn.Module], bool]) -> list[str]:
-    return [name for name, layer in encoder.module.named_modules() if is_suspect(layer)]
+    suspects = [(name, layer) for name, layer in encoder.module.named_modules() if is_suspect(layer)]
+    return [f"layer '{name}', a {type(layer).__name__}" for name, layer in suspects]
 
 
 def _among(names: list[str]) -> str:
-    return f" ({', '.join(map(repr, names[:5]))})" if names else ""
+    return f" ({'; '.join(names[:5])})" if names else ""

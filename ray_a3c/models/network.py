@@ -189,10 +189,9 @@ class Network(nn.Module):
                 samples = samples.reshape(-1, *module.row_shape)
             earlier = known.observations.get(index)
             if not isinstance(module, Pixels):
-                samples = winsorized(samples, earlier)
-            elif earlier and earlier.count >= IMAGE_SAMPLES:  # it waits only for a constant channel to change
-                samples = samples[:: min(len(samples), 17)]
-            measured[index] = Moments.of(samples)
+                measured[index] = Moments.of_readings(winsorized(samples, earlier))
+            else:  # after its first samples, it only waits for a constant channel to change
+                measured[index] = Moments.of(samples[::17] if earlier and earlier.count >= IMAGE_SAMPLES else samples)
         return Statistics(observations=measured)
 
     def _normalisers(self) -> dict[int, Scaled]:

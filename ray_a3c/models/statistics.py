@@ -21,6 +21,8 @@ class Moments:
     mean: Any
     variance: Any
     """Both are arrays, or for single numbers plain floats, which are many times quicker to add and to send."""
+    deviation: Any = None
+    """For readings, about the mean absolute deviation. Far below the standard one, it shows that changes are rare."""
 
     @staticmethod
     def of(samples: np.ndarray) -> "Moments":
@@ -28,6 +30,17 @@ class Moments:
         mean = samples.sum(axis=0, dtype=np.float64) / len(samples)
         variance = np.square(samples - mean).sum(axis=0) / len(samples)
         return Moments(len(samples), *((mean, variance) if mean.ndim else (float(mean), float(variance))))
+
+    @staticmethod
+    def of_readings(samples: np.ndarray) -> "Moments":
+        moments = Moments.of(samples)
+        return replace(moments, deviation=np.abs(samples - moments.mean).mean(axis=0))
+
+    @property
+    def spread(self) -> Any:
+        """The standard deviation, or for a reading that rarely changes, about a third of its change."""
+        std = np.sqrt(self.variance)
+        return std if self.deviation is None else np.maximum(std, 0.6 * self.variance / (self.deviation + 1e-300))
 
     @property
     def is_finite(self) -> bool:
@@ -41,13 +54,17 @@ class Moments:
 
     def at_most(self, count: int) -> "Moments":
         """The same moments, weighted as at most `count` samples."""
-        return Moments(min(self.count, count), self.mean, self.variance)
+        return Moments(min(self.count, count), self.mean, self.variance, self.deviation)
 
     def __add__(self, other: "Moments") -> "Moments":
         count = self.count + other.count
         share, gap = other.count / count, other.mean - self.mean
         variance = (1 - share) * self.variance + share * other.variance + share * (1 - share) * gap * gap
-        return Moments(count, self.mean + share * gap, variance)
+        deviation = None
+        if self.deviation is not None and other.deviation is not None:
+            own, others = np.hypot(self.deviation, share * gap), np.hypot(other.deviation, (1 - share) * gap)
+            deviation = (1 - share) * own + share * others
+        return Moments(count, self.mean + share * gap, variance, deviation)
 
 
 def winsorized(samples: np.ndarray, known: Moments | None) -> np.ndarray:
@@ -58,7 +75,7 @@ def winsorized(samples: np.ndarray, known: Moments | None) -> np.ndarray:
     """
     low, high = np.inf, -np.inf
     if known is not None:
-        reach = OUTLIER_STDS * np.sqrt(known.variance)
+        reach = OUTLIER_STDS * known.spread
         low, high = known.mean - reach, known.mean + reach
         if (samples.min(axis=0) >= low).all() and (samples.max(axis=0) <= high).all():
             return samples

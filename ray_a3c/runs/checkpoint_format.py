@@ -160,7 +160,8 @@ def _policy_arrays(policy: PolicyState, spaces: Spaces) -> Arrays:
         leaves = {f"observation.{index}": moments for index, moments in statistics.observations.items()}
         for name, value in (vars(statistics) | leaves).items():
             if isinstance(value, Moments):
-                arrays |= {f"{prefix}{name}/{part}": np.asarray(numbers) for part, numbers in vars(value).items()}
+                parts = {part: np.asarray(numbers) for part, numbers in vars(value).items() if numbers is not None}
+                arrays |= _prefixed(f"{prefix}{name}/", parts)
             elif isinstance(value, int):
                 arrays[prefix + name] = np.array(value)
     return arrays
@@ -175,8 +176,8 @@ def _statistics(arrays: Arrays) -> Statistics:
     fields: dict[str, Any] = {name: value.item() for name, value in arrays.items() if "/" not in name}
     observations = {}
     for name in (key.removesuffix("/count") for key in arrays if key.endswith("/count")):
-        parts: Any = (arrays[f"{name}/{part}"] for part in ("count", "mean", "variance"))
-        moments = Moments(*(part if part.ndim else part.item() for part in parts))
+        parts: Any = _within(f"{name}/", arrays)
+        moments = Moments(**{key: part if part.ndim else part.item() for key, part in parts.items()})
         if name.startswith("observation."):
             observations[int(name.removeprefix("observation."))] = moments
         elif name in Statistics.__dataclass_fields__:

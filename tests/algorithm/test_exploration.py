@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
@@ -34,7 +33,7 @@ def test_box_noise_is_correlated_early_in_a_run_and_keeps_its_size(settings, ste
     spec, envs = parts(small(Anything, env_kwargs=spaces, **shape | settings))
     worker = make_worker(spec, envs)
     returns = Moments(max(steps, 1), 0.0, 1.0)
-    known = (Statistics(returns=returns, positive_reward_rate=Moments.of(np.zeros(1))),)
+    known = (Statistics(returns=returns, informative_reward_rate=Moments.of(np.zeros(1))),)
     reply = dataclasses.replace(Learner(spec).reply(), statistics=known)
     rollouts = [worker.load(reply) or collected(worker).rollout for _ in range(100 * spec.config.epochs)]
     rollouts = rollouts[:: spec.config.epochs]
@@ -44,13 +43,27 @@ def test_box_noise_is_correlated_early_in_a_run_and_keeps_its_size(settings, ste
     assert np.mean(choices[1:] == choices[:-1]) == pytest.approx(0.5, abs=0.03)
 
 
-@pytest.mark.parametrize(("every", "reward", "drifts"), [(50, 1.0, True), (10, 1.0, False), (1, -1.0, True)])
-def test_noise_is_correlated_only_while_few_steps_pay(every, reward, drifts):
-    def env():
-        steps = itertools.count(1)
-        pushed = Anything(observation_space=Discrete(2), action_space=Box(-1, 1, (1,)))
-        return gym.wrappers.TransformReward(pushed, lambda _: reward * (next(steps) % every == 0))
+PAY = {
+    "rare": (lambda step, push: step % 50 == 0, True),
+    "rare, with a cost of effort": (lambda step, push: 100 * (step % 50 == 0) - 0.1 * push**2, True),
+    "frequent": (lambda step, push: step % 10 == 0, False),
+    "dense": (lambda step, push: np.sin(step), False),
+    "for a direction": (lambda step, push: push, False),
+}
 
-    _, worker = warmed_up(small(env, envs_per_worker=2, rollout_length=100, epochs=2))  # that finds how often they pay
+
+@pytest.mark.parametrize("shift", [0, 1000, -1000])
+@pytest.mark.parametrize("kind", PAY)
+def test_noise_is_correlated_only_while_rewards_are_sparse_whatever_is_added_to_them(kind, shift):
+    pay, drifts = PAY[kind]
+    steps = itertools.count(1)
+
+    class Pushed(Anything):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, shift + float(pay(next(steps), float(action[0]))), *rest
+
+    spaces = {"observation_space": Discrete(2), "action_space": Box(-1, 1, (1,))}
+    _, worker = warmed_up(small(Pushed, env_kwargs=spaces, envs_per_worker=2, rollout_length=100, epochs=2))
     pushes = collected(worker).rollout.raw_actions[0]
     assert (np.corrcoef(pushes[1:].ravel(), pushes[:-1].ravel())[0, 1] > 0.5) == drifts

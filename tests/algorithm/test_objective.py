@@ -43,7 +43,7 @@ def test_the_units_of_an_env_do_not_matter(kwargs, caplog):
     plain = hits(bounds=(-1, 1)) if "bounds" in kwargs else hits()
     assert plain > 0.75  # guessing scores 0.5
     assert hits(**kwargs) > plain - 0.05
-    assert ("clipped" in caplog.text) == bool(caplog.text) == (kwargs == {"wild": "reward"})
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(

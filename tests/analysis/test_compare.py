@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from harness import small
+from toy_envs import Fixed
 
-from ray_a3c import Config, ConfigError, compare
+from ray_a3c import Config, ConfigError, compare, train
 from ray_a3c.analysis.intervals import interquartile_mean, margin
 from ray_a3c.analysis.plots import aligned, bootstrap_band, curves
 from ray_a3c.cli import main
@@ -16,9 +19,9 @@ from ray_a3c.config.files import config_text
 pytestmark = pytest.mark.quick
 
 
-def write_runs(folder, scores, steps=200, **settings):
+def write_runs(folder, scores, steps=200, first_seed=0, **settings):
     """Folders of runs that end on these returns. Their cost is 100 minus that, and blank in the last report."""
-    for seed, score in enumerate(scores):
+    for seed, score in enumerate(scores, first_seed):
         run_dir = Path(folder, f"seed-{seed}")
         (run_dir / "checkpoints").mkdir(parents=True)
         (run_dir / "config.yaml").write_text(config_text(Config(env="CartPole-v1", seed=seed, **settings)))
@@ -91,15 +94,75 @@ def test_the_command_prints_a_table_or_json_and_draws():
     assert [(group["iqm"], group["interval"]) for group in record["groups"]] == [(7, [7, 7]), (9, None)]
 
 
-def test_runs_of_unequal_length_get_a_warning():
-    write_runs("long", [1], steps=1000)
-    write_runs("short", [1])
-    assert "different steps, from 200 to 1000" in CliRunner().invoke(main, ["compare", "long", "short"]).stderr
+def test_runs_are_compared_as_far_as_all_have_come_or_refused():
+    write_runs("long", [1], steps=200, lr=0.1)
+    write_runs("short", [1], steps=101)
+    assert [(group.scores, group.env_steps) for group in compare(["long", "short"]).groups] == [
+        ([0], [100]),
+        ([1], [101]),
+    ]
+    write_runs("far", [1], steps=1000, lr=0.2)
+    with pytest.raises(ConfigError, match=r"ends at env_steps 200, and \S+far/seed-0 has no report near"):
+        compare(["long", "far"])
+
+
+def test_a_seed_does_not_count_twice():
+    write_runs("first", [1, 2])
+    write_runs("again", [1])
+    with pytest.raises(ConfigError, match="the same seed, 0"):
+        compare(["first", "again"])
+
+
+def test_ratings_against_a_runs_own_past_do_not_compare_runs():
+    write_runs("games", [0, 0])
+    for table in Path("games").glob("*/progress.csv"):
+        table.write_text("env_steps,seconds,return_mean,elo\n100,1,0,1200\n")
+    with pytest.raises(ConfigError, match="eval_opponent"):
+        compare("games")
+
+
+@pytest.mark.parametrize("given", ["as an array", "in an object", "in a closure"])
+def test_runs_on_other_data_are_not_seeds_of_one_setting(given):
+    def shop(prices):
+        return Fixed(length=1, reward=float(np.ravel(getattr(prices, "table", prices))[-1]))
+
+    def config(table):
+        if given == "in a closure":
+            return small(lambda: shop(table))
+        return small(shop, env_kwargs={"prices": table if given == "as an array" else SimpleNamespace(table=table)})
+
+    runs = [
+        train(config(np.append(np.ones(30_000), price)).replace(seed=seed, run_dir=f"{price}-{seed}")).run_dir
+        for price in (1, 100)
+        for seed in (0, 1)
+    ]
+    assert [group.scores for group in compare(runs).groups] == [[1, 1], [100, 100]]
+
+
+TABLE = "env_steps,seconds,return_mean,info/Cost\r\n100,0.5,1.25,7\r\n200,1.5,2.5,8\r\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE.replace(",", ";"),
+        TABLE.replace(",", ";").replace(".", ","),
+        TABLE.replace(",", "\t"),
+        TABLE.replace(",", ", "),
+        TABLE.upper(),
+        TABLE.title(),
+        "\n" + TABLE.replace("\r\n", "\r\n  \r\n"),
+    ],
+)
+def test_a_table_that_another_program_saved_gives_the_same_scores(text):
+    write_runs("runs", [0])
+    Path("runs/seed-0/progress.csv").write_text(text, newline="")
+    assert [compare("runs", metric=name).groups[0].scores for name in (None, "info/Cost")] == [[2.5], [8]]
 
 
 def test_values_that_follow_from_workers_do_not_set_groups_apart():
     write_runs("two", [1], workers=2, envs_per_worker=8, derived={"envs_per_worker": 8})
     write_runs("four", [1], workers=4, envs_per_worker=4, derived={"envs_per_worker": 4})
-    write_runs("named", [1], workers=2, envs_per_worker=8)
+    write_runs("named", [1], first_seed=1, workers=2, envs_per_worker=8)
     assert list(curves(["two", "four"], "steps")) == ["CartPole-v1, workers=2", "CartPole-v1, workers=4"]
     assert [group.label for group in compare(["two", "named"]).groups] == ["CartPole-v1"]

@@ -120,3 +120,17 @@ def test_arguments_that_a_file_cannot_hold_must_be_passed_again():
 def test_python_takes_numpy_numbers_and_paths():
     config = Config(env="E", seed=np.int64(3), lr=np.float32(0.5), total_steps=1e6, run_dir=Path("a"))
     assert (config.seed, config.lr, config.total_steps, config.run_dir) == (3, 0.5, 10**6, "a")
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("n_steps", "rollout_length"),
+        ("n_timesteps", "total_steps"),
+        ("n_envs", "total_envs"),
+        ("num_workers", "workers"),
+    ],
+)
+def test_another_librarys_key_is_pointed_to_the_setting_with_its_meaning(key, meant):
+    with pytest.raises(ConfigError, match=f"unknown setting '{key}'. Did you mean '{meant}'"):
+        Config(env="CartPole-v1", **{key: 8})

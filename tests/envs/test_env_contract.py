@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from unruly_envs import RETYPES, Mischief, Scripted, UnrulyEnv, UnrulyVector, Walk, in_every_form, open_batch, quick
 
-from ray_a3c import ConfigError, TrainingError, evaluate, train
+from ray_a3c import ConfigError, TrainingError, evaluate, make_env, train
 from ray_a3c.envs.checks import info_numbers
 from ray_a3c.envs.isolation import global_generators
 
@@ -102,16 +102,22 @@ def test_a_mask_from_a_method_or_the_observation_follows_the_state(kind, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_mask_under_a_key_that_is_not_read_gets_one_warning(form):
-    envs = open_batch(in_every_form(partial(Scripted, info={"legal_actions": [0, 1]}))[form])
+def test_a_mask_under_a_key_that_is_not_read_is_refused_or_without_strict_env_gets_one_warning(form):
+    env = in_every_form(partial(Scripted, info={"legal_actions": [0, 1]}))[form]
+    with pytest.raises(ConfigError, match=r"info\['legal_actions'\] looks like an action mask"):
+        open_batch(env)
+    envs = open_batch(env, strict_env=False)
     envs.step(FIRST_ACTION)
     assert "".join(envs.warnings).count("info['legal_actions'] looks like an action mask, but is not applied") == 1
 
 
-def test_an_inner_envs_mask_is_not_applied_to_a_wrappers_other_actions():
-    envs = open_batch(lambda: gym.wrappers.TransformAction(WithMethod(), lambda action: action, Discrete(2)))
-    assert envs.masks is None
-    assert "action_masks() looks like an action mask, but is not applied" in envs.warnings[0]
+def test_a_count_of_legal_actions_is_no_mask():
+    assert not open_batch(partial(Scripted, info={"legal_actions": 2, "mask": np.ones(9)})).warnings
+
+
+def test_an_inner_envs_mask_does_not_fit_a_wrappers_other_actions():
+    with pytest.raises(ConfigError, match=r"action_masks\(\) looks like an action mask, but is not applied"):
+        open_batch(lambda: gym.wrappers.TransformAction(WithMethod(), lambda action: action, Discrete(2)))
 
 
 def test_a_mask_that_stops_coming_gets_a_warning():
@@ -140,9 +146,9 @@ def test_a_mask_that_would_be_misread_is_refused(actions, mask, message):
         open_batch(partial(kind, info={"action_mask": mask}))
 
 
-def test_a_part_of_the_observation_that_its_space_lacks_gets_a_warning():
-    envs = open_batch(type("Short", (InObservation,), {"observation_space": Dict(time=Discrete(4))}))
-    assert "observation['action_mask'] is not in the env's observation space" in envs.warnings[0]
+def test_a_part_of_the_observation_that_its_space_lacks_is_refused():
+    with pytest.raises(ConfigError, match=r"observation\['action_mask'\] is not in the env's observation space"):
+        open_batch(type("Short", (InObservation,), {"observation_space": Dict(time=Discrete(4))}))
 
 
 @pytest.mark.parametrize("form", FORMS[:2])
@@ -170,9 +176,9 @@ class OwnScaler(gym.ObservationWrapper):
         (lambda: SyncVectorEnv([lambda: gym.wrappers.NormalizeReward(Scripted())]), "normalize_rewards"),
     ],
 )
-def test_a_wrapper_with_running_statistics_gets_a_warning_that_names_the_setting(env, advice):
-    (warning,) = open_batch(env).warnings
-    assert advice in warning
+def test_a_wrapper_with_running_statistics_is_refused_for_our_own_setting(env, advice):
+    with pytest.raises(ConfigError, match=f"the wrapper .* use {advice}"):
+        open_batch(env)
 
 
 @pytest.mark.parametrize("form", FORMS[:2])
@@ -276,6 +282,15 @@ def test_an_atari_id_for_ram_gives_ram():
     assert envs.spaces.observation == Box(0, 255, (128,), np.uint8)
 
 
-def test_a_random_frame_skip_that_is_not_played_gets_a_warning():
-    (warning,) = open_batch("Pong-v4", 1).warnings
-    assert "frameskip, (2, 5)" in warning
+@pytest.mark.parametrize(("skip", "frames"), [((2, 5), {2, 3, 4}), (3, {3})])
+def test_an_atari_id_is_played_with_its_own_frame_skip(skip, frames):
+    env = make_env(train(quick(register_atari(f"Skip{len(frames)}-v0", frameskip=skip), total_steps=1)).run_dir)
+    env.reset(seed=0)
+    assert set(np.diff([env.step(0)[4]["episode_frame_number"] for _ in range(40)])) == frames
+
+
+@pytest.mark.parametrize("variant", [{}, {"mode": 0}])
+def test_an_atari_id_for_colour_gives_colour(variant):
+    envs = open_batch(register_atari(f"Colour{len(variant)}-v0", obs_type="rgb", **variant), 1)
+    assert envs.observations[0].shape == (1, 4, 42, 42, 3)
+    assert np.ptp(envs.observations[0], axis=-1).max() > 50

@@ -84,7 +84,8 @@ def test_a_stable_baselines_vec_env_keeps_time_limits_masks_infos_and_calls():
     assert (step.finals[1][0].item(), envs.observations[0][1].item()) == (2, 0)
     assert (step.episodes[0].return_, step.episodes[0].info) == (6, {"score": 7})
     assert envs.masks.tolist() == [[True, False, True]] * 2
-    assert len(open_batch(lambda: vec_env.VecNormalize(simulator())).warnings) == 2
+    with pytest.raises(ConfigError, match="VecNormalize"):
+        open_batch(lambda: vec_env.VecNormalize(simulator()))
     train(quick(simulator))
     assert evaluate("run", 2, env=simulator).returns == [2, 2]
 
@@ -97,4 +98,5 @@ def test_envpool_trains_and_evaluates_with_the_runs_seeds():
     assert long(seed=1) == long(seed=1)
     assert long(seed=1).returns != long(seed=2).returns
     assert open_batch(pool).warnings == []
-    assert "env_context().seed" in open_batch(lambda: pool(num_envs=2)).warnings[0]
+    with pytest.raises(ConfigError, match=r"env_context\(\).seed"):
+        open_batch(lambda: pool(num_envs=2))

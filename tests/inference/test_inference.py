@@ -13,12 +13,14 @@ import pytest
 import torch
 from click.testing import CliRunner
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.wrappers import TimeLimit
 from harness import small
 from toy_envs import Fixed
 from unruly_envs import BestEntity, Scripted, Walk, quick
 
 from ray_a3c import ConfigError, evaluate, export, load_policy, train
 from ray_a3c.cli import main
+from ray_a3c.inference import episodes
 from ray_a3c.inference.results import Evaluation
 
 pytestmark = pytest.mark.quick
@@ -112,15 +114,14 @@ def test_values_are_in_the_units_of_the_rewards():
     assert [load_policy("run").value([time]) for time in range(3)] == pytest.approx([2710, 1900, 1000], rel=0.05)
 
 
-def test_acting_without_the_mask_that_training_had_warns_once(caplog):
+def test_acting_without_the_mask_that_training_had_is_refused():
     train(quick(partial(Scripted, info={"action_mask": [1, 0, 1]})))
     policy = load_policy("run")
     assert policy.probabilities([0], mask=[0, 0, 1]).tolist() == [0, 0, 1]
     assert policy.log_prob([0], 1, mask=[1, 0, 1]) == -math.inf
-    assert not caplog.text
-    policy.act([0])
-    policy.act([0])
-    assert caplog.text.count("trained with action masks") == 1
+    for _ in range(2):
+        with pytest.raises(ConfigError, match="trained with action masks"):
+            policy.act([0])
 
 
 def test_a_mask_inside_the_observation_needs_no_argument():
@@ -206,11 +207,29 @@ def test_evaluation_does_not_favour_short_episodes():
 
 def test_an_env_that_never_ends_is_capped_and_the_result_says_so():
     assert train(small(env_kwargs={"length": 10**9})).summary["return_mean"] is None
-    result = CliRunner().invoke(
-        main, ["evaluate", "run", "--episodes", "2", "--max-steps", "9", "--checkpoint", "best"]
-    )
+    with pytest.raises(ConfigError, match="has no best checkpoint"):
+        evaluate("run", checkpoint="best")
+    result = CliRunner().invoke(main, ["evaluate", "run", "--episodes", "2", "--max-steps", "9"])
     assert "Mean return 9.00" in result.stdout
-    assert "2 of them reached the step cap" in result.stdout
+    assert "2 of them did not end by themselves" in result.stdout
+
+
+def test_only_an_endless_episode_is_capped_by_default(monkeypatch):
+    monkeypatch.setattr(episodes, "ENDLESS_STEPS", 500)
+    monkeypatch.setattr(episodes, "CAPPED_STEPS", 20)
+    train(small())
+    assert evaluate("run", 1, env_kwargs={"length": 400}).returns == [400]
+    endless = evaluate("run", 2, env_kwargs={"length": 10**9})
+    assert (endless.returns, endless.capped) == ([20, 20], 2)
+    limited = evaluate("run", 1, env_kwargs={"length": 10**9}, wrappers=[lambda env: TimeLimit(env, 700)])
+    assert (limited.returns, limited.capped) == ([700], 0)
+
+
+def test_an_argument_that_was_not_saved_is_never_left_out():
+    train(quick(Shaped, env_kwargs={"actions": Discrete(3), "pay": 5.0}))
+    with pytest.raises(ConfigError, match="not saved: 'actions'"):
+        evaluate("run", env_kwargs={"bonus": 1.0})
+    assert evaluate("run", 1, env=lambda pay=0.0: Shaped(pay), env_kwargs={}).return_mean == 3 * 5
 
 
 def test_evaluation_repeats_with_its_seed():

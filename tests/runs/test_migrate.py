@@ -19,7 +19,7 @@ from ray_a3c.runs.settings import read_settings, saved_settings
 FIXTURES = sorted((TESTS / "fixtures").glob("format-*/*"))
 RENAMED = {"spent_head": "elapsed_head", "/return/": "/returns/", "/centred_return/": "/centred_returns/"}
 RENAMED |= {"/length/": "/episode_lengths/", "/advantage/": "/advantages/"}
-RENAMED |= {"/rewarded/": "/nonzero_reward_rate/", "/paid/": "/positive_reward_rate/"}
+RENAMED |= {"/rewarded/": "/nonzero_reward_rate/", "/paid/": "/informative_reward_rate/"}
 FLAGS = {"statistics/terminated/count": "termination_seen", "statistics/signal/count": "reward_variation_seen"}
 
 

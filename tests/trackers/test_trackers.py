@@ -11,7 +11,8 @@ import mlflow
 import pytest
 import wandb
 from click.testing import CliRunner
-from harness import Command, column, small
+from harness import Command, column, contents, rows, small
+from toy_envs import Fixed
 from wandb.proto.wandb_internal_pb2 import Record
 
 from ray_a3c import resume, train
@@ -69,19 +70,39 @@ def test_mlflow_goes_on_in_one_run_from_the_command_line(store):
     assert (run.data.params["lr"], run.data.tags["resumed.lr"]) == ("0.5", "0.25")
 
 
-def test_mlflow_takes_any_column_name(store):
-    def env():
-        from toy_envs import Fixed
+def test_mlflow_takes_any_column_name_and_keeps_columns_apart(store):
+    names = ["cost ($)", "cost (€)", "cost", "cost/fuel", "fee/tax", "fee", "../", "x" * 300, "x" * 301, "plain"]
+    info = {name: float(number) for number, name in enumerate(names)}
 
+    def env():
         class Named(Fixed):
             def step(self, action):
-                return *super().step(action)[:4], {"fill (%)": 1.0, "..": {"": 2.0}, "x" * 300: 3.0}
+                return *super().step(action)[:4], info
 
         return Named()
 
     train(small(env), [MLflow()])
     metrics = only_run(store).data.metrics
-    assert (metrics["info/fill ___"], metrics["info/_/_"], metrics["info/" + "x" * 245]) == (1, 2, 3)
+    assert sorted(value for name, value in metrics.items() if name.startswith("info/")) == list(info.values())
+    assert metrics["info/plain"] == 9
+
+
+def test_a_tracker_gets_no_secret(store):
+    config = small(lambda api_key: Fixed(), env_kwargs={"api_key": "made-up-0123"})
+    try:
+        train(config, [MLflow(), WandB()])
+    finally:
+        wandb.teardown()
+    sent = b"".join([*contents("store").values(), *contents("run/wandb").values()])
+    assert sent.count(b"api_key") > 1
+    assert b"made-up-0123" not in sent
+
+
+def test_an_evaluation_that_ends_late_is_logged_at_the_step_of_its_weights(store, shared_ray):
+    train(small(workers=1, total_steps=2000, eval_steps=500), [MLflow()])
+    scored = [int(row["env_steps"]) for row in rows("run") if row["eval/return_mean"]]
+    assert sorted(steps_of(store, "eval/return_mean")) == scored
+    assert len(scored) > 1
 
 
 def test_a_tracker_that_comes_back_gets_every_report_once(store, monkeypatch):

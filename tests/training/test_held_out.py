@@ -5,14 +5,15 @@ import signal
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from harness import actor_pids, rows, saved, small, until, wait_for
 from toy_envs import Fixed, Witness, note, notes
 
-from ray_a3c import ConfigError, Trainer, env_context, evaluate, resume, train
+from ray_a3c import ConfigError, Trainer, compare, env_context, evaluate, export, load_policy, resume, train
 from ray_a3c.config.settings import given
-from ray_a3c.runs.checkpoints import Checkpoints
+from ray_a3c.runs.checkpoints import Checkpoints, read_checkpoint
 
 
 class Scripted(Fixed):
@@ -98,9 +99,71 @@ def test_an_evaluation_that_raises_or_never_ends_is_reported_and_training_goes_o
     assert "evaluation at step 128 failed, and training goes on: an episode had not ended" in caplog.text
 
 
-def test_a_metric_that_no_evaluation_gives_is_named(tmp_path, caplog):
-    train(scripted(tmp_path, [1], total_steps=128, eval_metric="eval/info/costs/stok"))
-    assert caplog.text.count("Did you mean 'eval/info/costs/stock'?") == 1
+def test_a_misspelt_metric_stops_the_run_at_its_first_evaluation_and_loses_nothing(tmp_path):
+    with pytest.raises(ConfigError, match="Did you mean 'eval/info/costs/stock'"):
+        train(scripted(tmp_path, [1], eval_metric="eval/info/costs/stok"))
+    assert load_policy("run").action_space.n == 2
+    assert (len(notes(tmp_path)), rows("run")[-1]["env_steps"]) == (1, "64")
+
+
+def test_the_policy_that_evaluation_chose_is_the_default_everywhere(tmp_path):
+    assert train(scripted(tmp_path, [1, 3, 2], eval_patience=2)).summary["env_steps"] == 256
+    (group,) = compare("run").groups
+    assert (group.scores, group.env_steps) == ([3], [128])
+    assert compare("run", checkpoint="last").groups[0].scores == [2]
+    assert evaluate("run", 1, env_kwargs={"scores": [0]}).env_steps == 128
+    assert b'"env_steps": 128' in export("run", "policy.onnx", greedy=True).read_bytes()
+    values = [load_policy("run", checkpoint=which).value([0]) for which in (None, "best", "last")]
+    assert values[0] == values[1] != values[2]
+    Path("run/checkpoints/best.safetensors").unlink()
+    with pytest.raises(ConfigError, match="has no best checkpoint"):
+        load_policy("run")
+
+
+def test_once_evaluations_are_given_up_the_default_is_the_last_policy(tmp_path):
+    train(scripted(tmp_path, [1, "raise"], max_failures=0, total_steps=256))
+    assert (best_steps(), evaluate("run", 1, env_kwargs={"scores": [0]}).env_steps) == (64, 256)
+
+
+@pytest.mark.parametrize(("rescored", "best"), [(5, 64), (0, 192)])
+def test_on_other_terms_the_best_policy_is_scored_again_and_is_never_lost(rescored, best, tmp_path):
+    train(scripted(tmp_path, [9, 1, rescored, 2], total_steps=128))
+    resume("run", eval_episodes=3, total_steps=192)
+    assert (best_steps(), scores()) == (best, {64: 9, 128: 1, 192: 2})
+    assert compare("run").groups[0].scores == [max(rescored, 2)]
+    assert read_checkpoint(Path("run/checkpoints/best-000000000064.safetensors")).policy.env_steps == 64
+
+
+def test_a_year_of_quarter_hours_is_scored_whole_and_is_not_told_to_get_a_time_limit(caplog):
+    gym.register("Year-v0", Fixed, max_episode_steps=35_040, kwargs={"length": 10**9})
+    train(small("Year-v0", total_steps=1000, eval_steps=1000, eval_episodes=1))
+    assert list(scores().values()) == evaluate("run", 1).returns == [35_040]
+    assert "of up to 35,040 steps" in caplog.text
+    assert "time limit" not in caplog.text
+
+
+def test_ctrl_c_during_an_evaluation_is_no_fault(caplog):
+    class Interrupting(Fixed):
+        def step(self, action):
+            if self.length == 50 and self.time == 5:
+                os.kill(os.getpid(), signal.SIGINT)
+            return super().step(action)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        train(small(Interrupting, eval_steps=64, eval_env_kwargs={"length": 50}))
+    signal.signal(signal.SIGINT, before)
+    assert not caplog.text
+    assert not Path("run/faults.log").exists()
+
+
+def test_an_evaluation_writes_only_the_end_of_the_table(tmp_path):
+    with Trainer(scripted(tmp_path, [1])) as trainer:
+        trainer.step()
+        with open("run/progress.csv", "rb") as early:
+            for _ in range(5):
+                trainer.step()
+            assert early.read() == Path("run/progress.csv").read_bytes()  # it is the same file still
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from harness import Command, checkpoints, contents, rows, saved, small
 from toy_envs import Fixed, notes, register_with_every_adapter
 
-from ray_a3c import ConfigError, env_context, evaluate, load_policy, make_env, resume, train
+from ray_a3c import Config, ConfigError, env_context, evaluate, load_policy, make_env, resume, train
 
 SCRIPT = """
 import gymnasium as gym
@@ -122,5 +122,34 @@ def test_a_warm_start_takes_weights_and_statistics_and_nothing_else():
         np.testing.assert_equal(saved("run", group, which=0), saved("first", group))
     assert checkpoints("run")[0].name == "step-000000000000.safetensors"
     assert contents("first") == before
-    with pytest.raises(ConfigError, match=r"do not fit this network: \S+ was \(64, 4\), and is \(64, 1\)"):
+    with pytest.raises(ConfigError, match=r"warm_start: the env's observation space is now"):
         train(small(warm_start="first", run_dir="third"))
+    with pytest.raises(ConfigError, match=r"do not fit this network: \S+ was \(64,\), and is \(8,\)"):
+        train(small("CartPole-v1", warm_start="first", model_kwargs={"width": 8}, run_dir="third"))
+
+
+def test_a_warm_start_takes_the_settings_that_decide_how_its_source_acts():
+    settings = {"recurrent": "gru", "normalize_observations": False, "model_kwargs": {"width": 8}}
+    train(small("CartPole-v1", run_dir="first", **settings))
+    train(small("CartPole-v1", warm_start=checkpoints("first")[-1], lr=0, seed=1))
+    before, after = (load_policy(run).probabilities([1, 2, 3, 4]) for run in ("first", "run"))
+    np.testing.assert_array_equal(before, after)
+
+
+@pytest.mark.parametrize(("given", "std"), [({}, 0.05), ({"initial_std": 0.4}, 0.4)])
+def test_a_warm_start_keeps_its_sources_noise_unless_initial_std_is_given(given, std):
+    config = Config(env="Pendulum-v1", workers=0, total_steps=1, lr=0)
+    train(config.replace(initial_std=0.05, run_dir="first"))
+    policy = load_policy(train(config.replace(warm_start="first", **given)).run_dir, seed=0)
+    assert policy.act_batch(np.float32([[1, 0, 0]] * 2000))[0].std() / 2 == pytest.approx(std, rel=0.1)
+
+
+def test_a_warm_start_with_other_action_bounds_is_refused():
+    train(small("Pendulum-v1", run_dir="first"))
+    with pytest.raises(ConfigError, match="action space is now"):
+        train(small("Pendulum-v1", warm_start="first", wrappers=[lambda env: gym.wrappers.RescaleAction(env, 0, 1)]))
+
+
+def test_a_wrappers_missing_argument_is_named_at_once():
+    with pytest.raises(ConfigError, match=r"FrameStackObservation is called with the env alone.*'stack_size'"):
+        train(small(wrappers=["gymnasium.wrappers:FrameStackObservation"]))

@@ -10,11 +10,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from harness import actor_pids, rows, small
+from harness import actor_pids, checkpoints, rows, small
 from toy_envs import Faulty, note, notes
 
-from ray_a3c import Config, ConfigError, Trainer, evaluate, load_policy, train
+from ray_a3c import Config, ConfigError, Trainer, evaluate, load_policy, resume, train
 from ray_a3c.runs.checkpoints import Checkpoints
+from ray_a3c.runs.settings import saved_settings
 
 
 class Corridor(gym.Env):
@@ -170,3 +171,47 @@ def test_a_checkpoint_file_opens_away_from_its_folder():
     shutil.move(Checkpoints(Path("run")).best_path, "policy.safetensors")
     shutil.rmtree("run")
     assert evaluate("policy.safetensors", episodes=1).lengths == [7]
+
+
+def test_a_callback_may_set_at_the_last_report():
+    class Anneal:
+        def on_start(self, trainer):
+            self.trainer = trainer
+
+        def __call__(self, report):
+            self.trainer.set(entropy_coef=1 / report["env_steps"])
+
+    assert train(small(), [Anneal()]).summary["stop_reason"] == "total_steps"
+
+
+def test_settings_and_state_go_back_together_after_a_crash():
+    with Trainer(small(total_steps=10**6)) as trainer:
+        for level in (1, 2):
+            trainer.checkpoint()
+            trainer.set(entropy_coef=level)
+            trainer.state["level"] = level
+            trainer.step()
+        shutil.copytree("run", "crashed")
+    with Trainer(Config(env="toy_envs:Fixed", run_dir="crashed"), resume=True) as trainer:
+        assert (trainer.config.entropy_coef, trainer.state) == (1, {"level": 1})
+
+
+def test_a_checkpoint_that_was_asked_for_and_a_finished_runs_last_are_never_pruned():
+    with Trainer(small(checkpoint_seconds=1e-9, report_steps=32)) as trainer:
+        trainer.step()
+        trainer.checkpoint()
+        while not trainer.done:
+            trainer.step()
+    resume("run", total_steps=640)
+    assert [int(path.stem.removeprefix("step-")) for path in checkpoints("run")] == [32, 320, 576, 608, 640]
+
+
+@pytest.mark.parametrize(("given", "later"), [({}, None), ({"critic_lambda": 0.6}, 0.6)])
+def test_the_presets_critic_lambda_gives_way_to_a_later_gae_lambda(given, later):
+    with Trainer(small("Pendulum-v1", **given)) as trainer:
+        assert trainer.config.critic_lambda == given.get("critic_lambda", 0.97)
+        shutil.copytree("run", "copy")
+        trainer.set(gae_lambda=0.5)
+        assert trainer.config.critic_lambda == later
+    resume("copy", gae_lambda=0.5)
+    assert [saved_settings(run)["critic_lambda"] for run in ("run", "copy")] == [later, later]

@@ -99,7 +99,7 @@ def test_a_callback_that_raises_loses_nothing():
 def test_stop_return_needs_a_full_hundred_episodes():
     summary = train(small(stop_return=2, total_steps=10**6)).summary
     assert summary["stop_reason"] == "stop_return"
-    assert 100 <= summary["episodes"] < 112
+    assert 80 + 4 + 100 <= summary["episodes"] < 220  # until the hold, those under way, and the trial
 
 
 def test_the_run_goes_on_if_late_episodes_pull_the_mean_back_under_the_stop(shared_ray):

@@ -9,7 +9,7 @@ from typing import Any
 import ale_py
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import FrameStackObservation, MaxAndSkipObservation, TransformObservation
+from gymnasium.wrappers import FrameStackObservation, MaxAndSkipObservation, TimeLimit, TransformObservation
 
 from ray_a3c.errors import ConfigError
 
@@ -22,7 +22,6 @@ def make_variant(options: dict[str, Any], render_mode: Any = None) -> gym.Env:
     skip = options["frameskip"]
     pooled, own["frameskip"] = (skip, 1) if isinstance(skip, int) else (1, tuple(skip))
     own["obs_type"] = "grayscale" if options.get("grayscale", True) else "rgb"
-    own["max_num_frames_per_episode"] = options.get("max_num_frames_per_episode", 108_000)
     try:
         game = ale_py.AtariEnv(**own, render_mode=render_mode)
     except RuntimeError as error:
@@ -30,6 +29,8 @@ def make_variant(options: dict[str, Any], render_mode: Any = None) -> gym.Env:
     game.metadata = {**game.metadata, "render_fps": max(1, round(60 / np.mean(skip)))}
     fire = options["use_fire_reset"] and game.get_action_meanings()[1] == "FIRE"
     env: gym.Env = _RandomStart(game, options["noop_max"], fire)
+    emulator_skip = 1 if isinstance(skip, int) else (sum(skip) - 1) / 2
+    env = TimeLimit(env, max(1, round(options.get("max_num_frames_per_episode", 108_000) / emulator_skip)))
     if pooled > 1:
         env = MaxAndSkipObservation(env, pooled)
     size = options["img_height"], options["img_width"]

@@ -12,7 +12,7 @@ from ray_a3c.models.spec import Architecture
 from ray_a3c.models.statistics import Moments
 
 KNEE = 3.0
-"""Beyond so many standard deviations, a value grows only with its logarithm, so rare readings stay apart."""
+"""Beyond so many standard deviations, a value grows only with its logarithm, so huge readings stay apart."""
 LARGEST = 1e6
 IMAGE_SAMPLES = 3200
 """Image statistics cost as much as acting does, so they freeze after this many observations, if all channels vary."""
@@ -43,7 +43,7 @@ class Scaled(nn.Module):
 
     def set_moments(self, moments: Moments) -> None:
         floor = (self.architecture.relative_epsilon * moments.mean) ** 2 + self.architecture.epsilon
-        std = np.sqrt(moments.variance + floor)
+        std = np.sqrt((moments.variance if self.architecture.clip else moments.spread**2) + floor)
         self.shift.copy_(torch.tensor(moments.mean, dtype=torch.float64))
         self.scale.copy_(torch.tensor(self._inverse(std, np.abs(moments.mean) * (not self.architecture.epsilon))))
 
