@@ -32,7 +32,7 @@ def quick(env, **settings):
 def open_batch(env, count=3, calls=None, max_failures=0, probe=None, **settings):
     """Envs as a worker has them, after their first reset."""
     first = EnvContext(Path("run"), "train")
-    spec = EnvsSpec(first, count, np.random.default_rng(0), max_failures, EnvCallTimer())
+    spec = EnvsSpec(first, count, np.random.default_rng(0), max_failures, 1, EnvCallTimer())
     envs = build_envs(resolve_env(Config(env=env, **settings)), spec, probe)
     for name, arguments in (calls or {}).items():
         envs.call(name, *arguments)

@@ -23,8 +23,8 @@ from ray_a3c.models.statistics import RECENT_SAMPLES, Moments, Statistics
 from ray_a3c.models.value_units import ValueUnits, discounted_steps, horizon, reward_offset
 
 MIN_UNREWARDED_STD = 1.0
-"""While no recent reward is sizeable, advantages are not scaled up. They are then mostly the critic's errors, and
-would outweigh the rare reward or penalty that decides the return."""
+"""Advantages are not scaled up where they are only the critic's errors, as there are no recent rewards, or where they
+come from negligible rewards. Either would outweigh the rare reward or penalty that decides the return."""
 
 
 class EpisodeSums(NamedTuple):
@@ -230,7 +230,8 @@ class Objective:
         moments = known.advantages.at_most(missing) + own if known.advantages and missing > 0 else own
         recent_rewards = known.nonzero_reward_rate.mean * RECENT_SAMPLES if known.nonzero_reward_rate else 0
         has_scale = config.normalize_rewards or config.clip_rewards
-        unrewarded = has_scale and recent_rewards < 1 and not self._is_sizeable(experience, known).any()
+        may_mislead = recent_rewards < 1 or experience.rewards.any()
+        unrewarded = has_scale and may_mislead and not self._is_sizeable(experience, known).any()
         return standardized(advantages, moments, MIN_UNREWARDED_STD if unrewarded else 1e-8)
 
     def _is_sizeable(self, experience: Experience, known: Statistics) -> np.ndarray:

@@ -26,13 +26,18 @@ def scored_reports(paths: list[Path], metric: Metric, x: str, checkpoint: str | 
     by_best = checkpoint == "best" or (checkpoint is None and metric.column.startswith("eval/"))
     # A run that its evaluations stopped has handed over all that it ever would.
     cut = [path for path in paths if not (by_best and read_summary(path).get("stop_reason") == "eval_patience")]
-    end = min((rows[path][-1][axis] for path in cut), default=math.inf)
+    budgets = {path: saved_settings(path)["total_steps"] if axis == "env_steps" else math.inf for path in paths}
+
+    def progress(path: Path, row: Report) -> float:
+        return min(row[axis], budgets[path])  # the last rollouts end a little past the budget
+
+    end = min((progress(path, rows[path][-1]) for path in cut), default=math.inf)
     reports = {}
     for path, own in rows.items():
-        within = [row for row in own if row[axis] * TOLERANCE <= end]
+        within = [row for row in own if progress(path, row) * TOLERANCE <= end]
         report = _best(path, within, metric, insists=checkpoint == "best") if by_best else None
         report = report or (own[-1] if len(within) == len(own) else min(own, key=lambda row: abs(row[axis] - end)))
-        if not by_best and min(report[axis], end) < TOLERANCE * max(report[axis], end):
+        if not by_best and not math.isclose(progress(path, report), end, rel_tol=1 - TOLERANCE):
             raise ConfigError(
                 f"the shortest run ends at {axis} {end:,.0f}, and {path} has no report near there. Leave the short "
                 "runs out, or resume them."

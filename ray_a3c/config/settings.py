@@ -231,7 +231,7 @@ class Config(BaseModel):
     env_timeout: Real = Field(120.0, gt=0)
     """Seconds that one env call may take before its worker is replaced."""
     max_failures: Whole = Field(5, ge=0)
-    """Failures in a row that the run outlives. An env is forgiven one for every 1,000 good steps."""
+    """Failures in a row, without progress between them, that the run outlives."""
     report_steps: Annotated[Whole, LIVE, UNCOMPARED] = Field(10_000, ge=1)
     """Env steps between reports."""
     checkpoint_seconds: Annotated[Real, LIVE, UNCOMPARED] = Field(60.0, gt=0)

@@ -1,7 +1,6 @@
 """The one interface through which a worker steps its envs, whatever kind they are."""
 
 import copy
-import math
 import time
 import traceback
 from abc import ABC, abstractmethod
@@ -26,7 +25,9 @@ from ray_a3c.errors import ConfigError, TrainingError
 T = TypeVar("T")
 MAX_WARNINGS = 20
 STEPS_TO_FORGIVE = 1000
-"""So many good steps make up for one failure. More frequent ones hide from the policy what its actions lead to."""
+"""So many good steps make up for one that failed. More frequent faults hide from the policy what its actions do."""
+SPARE_FAULTS = 20
+"""A batch outlives so many faults that are not made up for, and one more for each env, as all may fail at once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,8 @@ class EnvsSpec:
     """The rows. A vector env of a fixed size overrules it, so read `envs.spec.count` after the build."""
     seeds: np.random.Generator
     max_failures: int
+    steps_to_recover: int
+    """An env has made progress after this many good steps, or a whole episode."""
     timer: EnvCallTimer
 
 
@@ -152,6 +155,7 @@ class Envs(ABC):
 
     def step(self, actions: list[np.ndarray]) -> Step:
         """Take one action, given for each leaf as [B, ...], in every env."""
+        self._steps += self.spec.count
         return self._isolation.run(self._step, [part.copy() for part in actions])
 
     def call(self, name: str, *args: Any) -> None:
@@ -183,9 +187,11 @@ class Envs(ABC):
         self._returns = np.zeros(count)
         self._lengths = np.zeros(count, np.int64)
         self._lives = np.zeros(count, np.int64)
-        self._failures = [0.0] * count
-        self._good_steps = np.zeros(count, np.int64)
-        """In the episodes that have ended since the last failure."""
+        self._failures = [0] * count
+        self._steps = 0
+        """Those of all rows."""
+        self._forgiven_at = 0
+        """The step by which every failed one will have been made up for."""
 
     def _set_spaces(self, spaces: Spaces) -> None:
         self.spaces = spaces
@@ -235,8 +241,7 @@ class Envs(ABC):
 
     def _finish_episode(self, row: int, numbers: dict[str, float]) -> Episode:
         episode = Episode(float(self._returns[row]), int(self._lengths[row]), numbers, row=row)
-        self._good_steps[row] += self._lengths[row]
-        self._returns[row] = self._lengths[row] = 0
+        self._returns[row] = self._lengths[row] = self._failures[row] = 0
         return episode
 
     def _note_failure(self, row: int, error: Exception) -> None:
@@ -245,10 +250,10 @@ class Envs(ABC):
         self._discard(row)
         if isinstance(error, ConfigError):
             raise error
-        rows = self._rows_of(row)
-        forgiven = (self._good_steps[rows] + self._lengths[rows]).sum() / STEPS_TO_FORGIVE
-        self._failures[row] = max(self._failures[row] - forgiven, 0) + 1
-        self._returns[rows] = self._lengths[rows] = self._good_steps[rows] = 0
+        if self._lengths[row] >= self.spec.steps_to_recover:
+            self._failures[row] = 0
+        self._failures[row] += 1
+        self._returns[row] = self._lengths[row] = 0
         context = self._context(row)
         fault = f"worker {context.worker}, env {context.index}: "
         if isinstance(error, BadOutput):
@@ -256,13 +261,15 @@ class Envs(ABC):
         else:
             fault += f"{type(error).__name__}: {error}\n{''.join(traceback.format_exception(error)).rstrip()}"
         if self._failures[row] > self.spec.max_failures:
-            count = f"{math.ceil(self._failures[row])} time(s) in a row"
-            raise TrainingError(f"an env failed {count}, with too few good steps between. {fault}") from None
+            raise TrainingError(f"an env failed {self._failures[row]} time(s) in a row. {fault}") from None
+        if self._failures[row] == 1:  # the attempts to rebuild it are no further faults
+            self._forgiven_at = max(self._forgiven_at, self._steps) + STEPS_TO_FORGIVE
+        if self._forgiven_at > self._steps + STEPS_TO_FORGIVE * (SPARE_FAULTS + len(self._envs) + 1):
+            raise TrainingError(
+                f"the envs keep failing, more than once in {STEPS_TO_FORGIVE:,} steps. The policy never sees those "
+                f"steps, so it would take an action that fails for a safe one. The latest was in {fault}"
+            ) from None
         self.faults.append(fault)
-
-    def _rows_of(self, row: int) -> slice:
-        """The rows that fail with this one."""
-        return slice(row, row + 1)
 
     def _retry(self, row: int, attempt: Callable[[], T]) -> T:
         while True:

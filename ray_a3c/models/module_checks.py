@@ -1,12 +1,15 @@
 """Judging the user's module by what it does: one result for one input, from weights that a checkpoint holds."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
@@ -28,21 +31,23 @@ def check_users_module(model: Model, spec: NetworkSpec, warm_weights: Mapping[st
     """Refuse a module that cannot be trained or saved rightly."""
     if isinstance(spec.model, str):
         return
-    twin = build_model(replace(spec, seed=spec.seed + 1))
     saved = copy.deepcopy(model.state_dict())
     for name, tensor in saved.items():  # workers get only the floats, and build the rest themselves
         if not tensor.is_floating_point() and not np.array_equal((warm_weights or {}).get(name, tensor), tensor):
             raise ConfigError(f"warm_start: the source has other values in '{name}'. Give this run the source's seed.")
-    twin.load_state_dict(saved)
-    for network, other in zip(networks_of(model), networks_of(twin), strict=True):
-        assert isinstance(other.encoder, UserEncoder)
+    for index, network in enumerate(networks_of(model)):
+        encoder = network.encoder
+        assert isinstance(encoder, UserEncoder)
         with global_generators(0):
             observed = leaves(network.spaces.observation, "observation")
             inputs = network.prepare([torch.from_numpy(_samples(leaf)) for leaf in observed])
-            result = _repeatable_result(other.encoder, inputs)
-            _require_rows_apart(other.encoder, inputs, result)
-            hidden = dict(_unregistered(other.encoder.module))
-            if any(hidden.values()) or not _is_close(_result(network.encoder, inputs), result):
+            result = _repeatable_result(encoder, inputs)
+            _require_rows_apart(encoder, inputs, result)
+            if not (hidden := dict(_unregistered(encoder.module))):
+                continue
+            twin = build_model(replace(spec, seed=spec.seed + 1))  # it has the same constants, but no other weights
+            twin.load_state_dict(saved)
+            if any(hidden.values()) or not _is_close(_result(networks_of(twin)[index].encoder, inputs), result):
                 raise ConfigError(
                     f"model: it has weights that are not registered{_among(list(hidden))}, so they would be neither "
                     "trained nor saved. Use nn.ModuleDict, nn.ModuleList, nn.Parameter or register_buffer."
@@ -108,22 +113,30 @@ def _samples(leaf: Leaf) -> np.ndarray:
 
 
 def _unregistered(module: nn.Module) -> Iterator[tuple[str, bool]]:
-    """The attributes that hold tensors which torch does not know of, and whether any is meant to be trained."""
+    """The attributes that hold arrays which no checkpoint would, and whether any is meant to be trained."""
     known = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
     for prefix, layer in module.named_modules():
-        for name, value in vars(layer).items():
-            if tensors := [each for each in _tensors(value) if id(each) not in known and name != "_modules"]:
-                yield f"{prefix}.{name}".lstrip("."), any(each.requires_grad and each.is_leaf for each in tensors)
+        for name, value in (vars(layer) | {"forward": type(layer).forward}).items():
+            if arrays := [each for each in _arrays(value) if id(each) not in known]:
+                yield f"{prefix}.{name}".lstrip("."), any(_is_trainable(each) for each in arrays)
 
 
-def _tensors(value: Any, depth: int = 3) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
+def _is_trainable(array: Tensor | np.ndarray) -> bool:
+    return isinstance(array, Tensor) and array.requires_grad and array.is_leaf
+
+
+def _arrays(value: Any, depth: int = 4) -> Iterator[Tensor | np.ndarray]:
+    """What a value holds, in containers, in an object's attributes or in a closure."""
+    if isinstance(value, Tensor | np.ndarray):
         yield value
     elif isinstance(value, nn.Module):
         yield from value.parameters()
-    elif isinstance(value, dict | list | tuple) and depth:
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(part, depth - 1)
+    elif depth and not isinstance(value, Space | type | ModuleType):
+        if isinstance(value, FunctionType):
+            value = inspect.getclosurevars(value).nonlocals
+        parts = value if isinstance(value, dict | list | tuple) else getattr(value, "__dict__", ())
+        for part in parts.values() if isinstance(parts, dict) else parts:
+            yield from _arrays(part, depth - 1)
 
 
 def _drops_out(layer: nn.Module) -> bool:

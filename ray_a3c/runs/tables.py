@@ -135,7 +135,7 @@ def _text_rows(path: Path) -> Iterator[list[str]]:
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             first = next((line for line in file if line.strip(" ,;\t\r\n")), "")
-            delimiter = max(",;\t", key=first.count)
+            delimiter = next((mark for mark in first if mark in ",;\t"), ",")
             file.seek(0)
             yield from _checked(csv.reader(file, delimiter=delimiter, skipinitialspace=True), delimiter)
     except OSError as error:
@@ -180,7 +180,7 @@ def _checked(reader: Any, delimiter: str) -> Iterator[list[str]]:
 
 def _own_case(name: str) -> str:
     """A column's name in our own spelling. The part that is the user's, as in info/Cost, stays."""
-    return _OUR_PART.sub(lambda ours: ours[0].strip().lower().replace(" ", "_"), name, count=1)
+    return _OUR_PART.sub(lambda ours: ours[0].strip(" ").lower().replace(" ", "_"), name, count=1)
 
 
 def _cell(text: str) -> Any:

@@ -59,7 +59,7 @@ def open_envs(
     for seed_global in (random.seed, np.random.seed, torch.default_generator.manual_seed):
         seed_global(int(seeds.integers(2**32)))
     first = EnvContext(run_dir, "train", worker.index * config.envs_per_worker, worker.index)
-    spec = EnvsSpec(first, config.envs_per_worker, seeds, config.max_failures, timer)
+    spec = EnvsSpec(first, config.envs_per_worker, seeds, config.max_failures, config.rollout_length, timer)
     return build_envs(source, spec, probe)
 
 

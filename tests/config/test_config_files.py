@@ -114,7 +114,7 @@ def test_arguments_that_a_file_cannot_hold_must_be_passed_again():
     train(small(env_kwargs={"ending": Ending("both"), "length": np.int64(2)}))
     with pytest.raises(ConfigError, match="Pass env_kwargs="):
         make_env("run")
-    assert make_env("run", env_kwargs={"length": 2}).length == 2
+    assert make_env("run", env_kwargs={"ending": "both"}).length == 2
 
 
 def test_python_takes_numpy_numbers_and_paths():

@@ -171,13 +171,13 @@ def risky(chance):
 
 @pytest.mark.parametrize("chance", [0.05, 0.01])
 def test_a_steady_rate_of_faults_ends_the_run(chance):
-    with pytest.raises(TrainingError, match=r"too few good steps between.*reward is not finite"):
+    with pytest.raises(TrainingError, match=r"keep failing.*reward is not finite"):
         train(small(risky(chance), total_steps=10_000))
 
 
 def test_rare_faults_do_not():
-    summary = train(small(risky(0.0005), envs_per_worker=1, rollout_length=500, total_steps=30_000)).summary
-    assert summary["env_restarts"] > 6
+    summary = train(small(risky(0.0006), envs_per_worker=1, rollout_length=500, total_steps=60_000)).summary
+    assert summary["env_restarts"] > 21
     assert summary["stop_reason"] == "total_steps"
 
 

@@ -283,8 +283,8 @@ def test_self_play_with_a_policy_each_learns_in_every_mode_on_ray(shared_ray, mo
     assert len(record(checkpoints("run")[-1])["pool"]["members"]) > 2
 
 
-def test_a_search_ranks_self_play_by_rating(shared_ray):
+def test_a_search_ranks_self_play_by_games_against_one_opponent(shared_ray):
     config = {"env": "toy_games:Nim", "total_steps": 4000, "report_steps": 1000, **QUICK}
     Path("search.yaml").write_text(json.dumps({"config": config, "space": {"lr": {"grid": [0, 0.005]}}, "folder": "s"}))
-    assert "elo" in invoke("tune", "search.yaml")
+    assert "return against random" in invoke("tune", "search.yaml")
     assert [row["lr"] for row in rows("s", "results.csv")] == ["0.005", "0.0"]

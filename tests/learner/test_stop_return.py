@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from harness import column, parts, small
+from harness import column, parts, rows, small
 
 from ray_a3c import Config, evaluate, resume, train
 from ray_a3c.envs.contract import Episode
@@ -90,4 +90,4 @@ def test_the_saved_policy_has_the_level_of_stop_return_and_a_healthy_run_says_no
     result = train(Config(env="CartPole-v1", workers=0, stop_return=475))
     assert evaluate(result.run_dir).return_mean > 450
     assert not caplog.text
-    assert 0 < column(result.run_dir, "approx_kl")[0] < 0.1
+    assert 0 < float(rows(result.run_dir)[0]["approx_kl"]) < 0.1

@@ -113,7 +113,7 @@ def test_a_large_argument_outlives_resumes_and_opens_from_a_lone_checkpoint(capl
     assert resume("run", total_steps=700, env_kwargs={"cells": np.ones((150, 150), int)}).summary["error"] is None
     assert resume("run", total_steps=800).summary["return_mean"] == 3 * 150 * 150
     shutil.move(checkpoints("run")[-1], "policy.safetensors")
-    assert evaluate("policy.safetensors", 1).returns == [3 * 150 * 150]
+    assert evaluate("policy.safetensors", 1, trust_code=True).returns == [3 * 150 * 150]
     assert "too large" not in caplog.text
 
 

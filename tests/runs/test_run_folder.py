@@ -96,8 +96,11 @@ def upside_down(data):
         lambda data: data.replace(b"\r\n", b"\n"),
         lambda data: data.rstrip(),
         lambda data: data + b"\r\n,,\r\nmy note,1\r\n",
+        lambda data: data.replace(b",", b";").replace(b".", b","),
+        lambda data: data.replace(b",", b"\t"),
+        lambda data: b"\r\n" + data.replace(b",", b", ").replace(b"env_steps", b"Env_Steps"),
     ],
-    ids=["bom", "cr", "lf", "no last newline", "a note below"],
+    ids=["bom", "cr", "lf", "no last newline", "a note below", "semicolons", "tabs", "typed"],
 )
 def test_a_table_that_a_spreadsheet_saved_is_continued_and_its_version_is_kept(name, save):
     train(small())
@@ -113,7 +116,6 @@ def test_a_table_that_a_spreadsheet_saved_is_continued_and_its_version_is_kept(n
 @pytest.mark.parametrize(
     ("save", "cause"),
     [
-        (lambda data: data.replace(b",", b";"), "its first line does not have the columns"),
         (lambda data: data.decode().encode("utf-16"), "it is not UTF-8"),
         (lambda data: data.decode().encode("utf-16-le"), "its first line does not have the columns"),
         (upside_down, "line 3 is not in the order of env_steps"),

@@ -50,7 +50,7 @@ def test_a_native_batch_is_rebuilt_as_one(env, fault, tmp_path):
     assert set(column("run", "length", "episodes.csv")) == {3}
 
 
-def test_an_env_that_keeps_failing_now_and_then_never_ends_the_run(shared_ray, tmp_path):
+def test_an_env_that_fails_a_dozen_times_with_progress_between_does_not_end_the_run(shared_ray, tmp_path):
     settings = {"mode": "a2c", "workers": 2, "total_steps": 5000, "max_failures": 1}
     summary = train(faulty(tmp_path, "raise", settings, at=50, times=1000, culprit=5)).summary
     rebuilt = [entry["index"] for entry in notes(tmp_path, "built")][8:]

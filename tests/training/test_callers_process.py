@@ -49,13 +49,13 @@ def test_what_cannot_be_sent_to_a_worker_is_named_before_anything_starts(setting
 def test_an_envs_warning_reaches_the_user_once(workers, request, caplog):
     if workers:
         request.getfixturevalue("shared_ray")
-    train(small(mode="a2c", workers=workers, wrappers=[gym.wrappers.NormalizeObservation]))
+    train(small(mode="a2c", workers=workers, strict_env=False, wrappers=[gym.wrappers.NormalizeObservation]))
     assert sum("NormalizeObservation" in record.message for record in caplog.records) == 1
 
 
 def test_a_resume_that_an_edited_table_refuses_leaves_the_settings_as_they_were():
     train(small())
-    Path("run/episodes.csv").write_text(Path("run/episodes.csv").read_text().replace(",", ";"))
+    Path("run/episodes.csv").write_text(Path("run/episodes.csv").read_text(), "utf-16")
     before = contents("run")
     with pytest.raises(ConfigError, match="is not as ray_a3c wrote it"):
         resume("run", total_steps=640)

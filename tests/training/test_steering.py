@@ -170,7 +170,7 @@ def test_a_checkpoint_file_opens_away_from_its_folder():
     train(small(env_kwargs={"length": 7}))
     shutil.move(Checkpoints(Path("run")).best_path, "policy.safetensors")
     shutil.rmtree("run")
-    assert evaluate("policy.safetensors", episodes=1).lengths == [7]
+    assert evaluate("policy.safetensors", episodes=1, trust_code=True).lengths == [7]
 
 
 def test_a_callback_may_set_at_the_last_report():

@@ -37,9 +37,6 @@ class NativeEnvs(Envs):
         step.restarted[:] = True
         return step
 
-    def _rows_of(self, row: int) -> slice:
-        return slice(None)
-
     def _begin_episodes(self) -> None:
         self._returns[:] = self._lengths[:] = self._lives[:] = 0
         self._resetting = np.zeros(self.spec.count, bool)
