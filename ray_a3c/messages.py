@@ -85,6 +85,8 @@ class RolloutStats:
     warnings: list[str] = field(default_factory=list)
     trial: int | None = None
     """The `Pace.trial` under which all these steps were taken."""
+    envs: int = 1
+    """How many the worker has."""
 
     @property
     def workers(self) -> set[WorkerId]:

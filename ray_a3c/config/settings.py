@@ -128,7 +128,7 @@ class Config(BaseModel):
     """A fixed opponent to train against: `random`, a run folder, or `module:function` of `(observation, mask)`."""
 
     trust_code: Annotated[bool, UNCOMPARED] = False
-    """Import the model that the files of an opponent or a warm start name."""
+    """Import the code that an opponent's run names, or a lone file that is the `warm_start`."""
 
     mode: Annotated[Literal["a3c", "a2c", "hogwild", "allreduce"], _WORD, RESOURCE] = "a3c"
     """How gradients are shared."""

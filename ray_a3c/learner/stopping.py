@@ -75,7 +75,7 @@ class StopRule:
         steps = self._held_at = self._state.env_steps
         length = fmean(episode.length for episode in self._state.window)
         envs = config.envs_per_worker * (config.workers or 1)
-        self._trial = Trial(steps, length, config.envs_per_worker)
+        self._trial = Trial(steps, length)
         usual = max(PATIENCE_EPISODES * length, 4 * envs * (length + config.rollout_length))
         self._deadline = steps + max(steps, round(usual))
 

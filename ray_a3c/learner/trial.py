@@ -16,14 +16,15 @@ CHEAP_STEPS = 50_000
 class Trial:
     """The next whole episodes of some envs, all chosen before they begin, so that short ones are not favoured."""
 
-    def __init__(self, env_steps: int, length_mean: float, envs_per_worker: int) -> None:
+    def __init__(self, env_steps: int, length_mean: float) -> None:
         affordable = max(CHEAP_STEPS, env_steps / 10) / max(length_mean, 1)
         self._episodes = int(min(max(affordable, FEWEST_EPISODES), MOST_EPISODES))
-        self._envs_per_worker = envs_per_worker
+        self._envs_per_worker = 1
         self._ended: Counter[tuple[WorkerId, int]] = Counter()
         self._returns: dict[tuple[WorkerId, int], list[float]] = {}
 
     def add(self, rollout: RolloutStats) -> None:
+        self._envs_per_worker = rollout.envs
         for _, episode in rollout.episodes:
             env = rollout.worker, episode.row
             self._ended[env] += 1

@@ -14,7 +14,10 @@ from ray_a3c.runs.checkpoint_format import PolicyFile
 from ray_a3c.runs.checkpoints import read_warm_start
 from ray_a3c.runs.folder import run_path
 
-INHERITED = ("model", "model_kwargs", "recurrent", "normalize_observations", "frame_size", "policies", "central_critic")
+INHERITED = (
+    *("model", "model_kwargs", "recurrent", "policies", "central_critic"),
+    *("normalize_observations", "frame_size", "wrappers"),
+)
 
 
 def warm_start(config: Config) -> tuple[Config, PolicyFile | None]:
@@ -25,10 +28,12 @@ def warm_start(config: Config) -> tuple[Config, PolicyFile | None]:
     named = given(config)
     if (is_folder := run_path(config.warm_start).is_dir()) or file.description.settings:
         source = SavedRun(config.warm_start, {}, (), is_file=not is_folder)
-        source.require_trust(config.trust_code or "model" in named, "model")
         inherited = {key: getattr(source.config, key) for key in INHERITED if key not in named}
         if "model" in named and import_path(config.model) != source.config.model:
             inherited.pop("model_kwargs", None)
+        if import_path(config.env) != source.config.env:  # they were made for that env
+            inherited.pop("wrappers", None)
+        source.require_trust(config.trust_code or not source.is_lone, *inherited.keys() & {"model", "wrappers"})
         if config.derived is not None and config.initial_std == source.config.initial_std:
             named.pop("initial_std", None)  # a run wrote it into the file that this one starts from
         config = config.replace(**inherited)

@@ -2,8 +2,10 @@
 
 import json
 import math
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from ray_a3c.config.files import config_text, plain
 from ray_a3c.config.settings import RESOURCE, Config, settings_with
@@ -11,6 +13,7 @@ from ray_a3c.errors import ConfigError, TrainingError
 from ray_a3c.inference.evaluation import evaluate
 from ray_a3c.runs.files import write_output
 from ray_a3c.runs.folder import RunFolder, require_empty
+from ray_a3c.runs.recorder import writing
 from ray_a3c.runs.scores import RETURN_MEAN, Metric, with_ratings
 from ray_a3c.runs.settings import saved_settings
 from ray_a3c.runs.tables import encode_rows
@@ -52,7 +55,13 @@ def run_search(search: Search, resume: bool, say: Callable[[str], None]) -> list
             at_once = min(trials_that_fit(each, Cluster(each.mode).capacity, resources_here()) for each in configs)
             say(f"{search.trials} trials, of which {at_once} fit at once. Folder: {search.folder}")
             write_output(record, description.encode())
-            trials, failures = fit(search, at_once, say)
+            try:
+                trials, failures = fit(search, at_once, say)
+            except Exception:
+                _require_room(search.folder)
+                raise
+            if failures:
+                _require_room(search.folder)
     finally:
         folder.release()
     if not trials:
@@ -73,6 +82,13 @@ def run_search(search: Search, resume: bool, say: Callable[[str], None]) -> list
     ranking = rank(trials, metric, solved_first=search.metric is None)
     _write_results(search, ranking)
     return ranking
+
+
+def _require_room(folder: Path) -> None:
+    """Name a full disk as the cause of a failure. Tune only stumbles over the files that it could not finish."""
+    with writing(folder), tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(2**20))
+        file.flush()
 
 
 def _description(search: Search) -> str:

@@ -221,8 +221,8 @@ class Worker:
         seconds, self._seconds = dict(self._seconds), defaultdict(float)
         measured = tuple(policy.take_unsent() for policy in self._sampler.policies)
         self._pushed_at = time.perf_counter()
-        masked, trial = self._sampler.masked, self._sampler.trial
-        return RolloutStats(self.id, played.steps, played.episodes, measured, faults, masked, seconds, warnings, trial)
+        own = self._sampler.masked, seconds, warnings, self._sampler.trial, self._envs.spec.count
+        return RolloutStats(self.id, played.steps, played.episodes, measured, faults, *own)
 
 
 def _mean_by_name(rows: list[dict[str, float]]) -> dict[str, float]:

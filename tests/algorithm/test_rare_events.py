@@ -101,7 +101,7 @@ def test_rare_readings_stay_apart():
     assert three - two > 1e-3
     (inputs,) = policy.network.prepare([torch.tensor([[2.0], [3.0], [300.0], [400.0]])])
     assert inputs[1] / inputs[0] == pytest.approx(1.5, abs=0.1)
-    assert inputs[1] < 5 < inputs[2] < inputs[3] < 25
+    assert inputs[1] < 5 < inputs[2] < inputs[3] < 50
 
 
 @pytest.mark.parametrize(("constant", "dtype"), [(0, np.float32), (20, np.float32), (7.3, np.float64)])

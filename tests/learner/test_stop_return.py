@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from harness import column, parts, rows, small
+from toy_envs import Fixed
 
 from ray_a3c import Config, evaluate, resume, train
 from ray_a3c.envs.contract import Episode
@@ -26,7 +27,7 @@ class Judged:
         for row in list(rows) * count:
             trial = self.learner.reply().pace.trial if knows_of_trial else None
             episodes = [(1, Episode(score, self.length, {}, row=row))]
-            self.learner.admit(RolloutStats(self.worker, self.length, episodes, trial=trial))
+            self.learner.admit(RolloutStats(self.worker, self.length, episodes, trial=trial, envs=2))
         return self.learner.lr > 0, self.learner.stop_reason
 
 
@@ -53,6 +54,11 @@ def test_an_episode_that_never_ends_does_not_hold_the_weights_for_ever():
     run.play(40, 11)
     assert run.play(400, 11, rows=[0]) == (False, None)
     assert run.play(1, 11, rows=[0]) == (True, None)
+
+
+def test_a_vector_env_of_one_row_reaches_stop_return():
+    config = small(lambda: gym.vector.SyncVectorEnv([Fixed]), stop_return=3, total_steps=5000)
+    assert train(config).summary["stop_reason"] == "stop_return"
 
 
 class Room(gym.Env):

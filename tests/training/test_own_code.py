@@ -130,9 +130,9 @@ def test_a_warm_start_takes_weights_and_statistics_and_nothing_else():
 
 def test_a_warm_start_takes_the_settings_that_decide_how_its_source_acts():
     settings = {"recurrent": "gru", "normalize_observations": False, "model_kwargs": {"width": 8}}
-    train(small("CartPole-v1", run_dir="first", **settings))
+    train(small("CartPole-v1", run_dir="first", wrappers=["gymnasium.wrappers:TimeAwareObservation"], **settings))
     train(small("CartPole-v1", warm_start=checkpoints("first")[-1], lr=0, seed=1))
-    before, after = (load_policy(run).probabilities([1, 2, 3, 4]) for run in ("first", "run"))
+    before, after = (load_policy(run).probabilities([1, 2, 3, 4, 5]) for run in ("first", "run"))
     np.testing.assert_array_equal(before, after)
 
 

@@ -1,6 +1,9 @@
 import json
 import os
+import re
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -206,3 +209,18 @@ def test_configs_are_ranked_over_their_seeds_and_solving_sooner_is_better():
     trials = [trial(1, 0, 9, np.nan), trial(2, 0, 9, 400), trial(2, 1, 9, 0), trial(3, 0, 9, 210)]
     trials += [trial(4, 0, 8, 499, solved=True), trial(5, 0, 4, 475, solved=True)]
     assert [ranked.settings["lr"] for ranked in rank(trials, Metric(), solved_first=True)] == [5, 4, 3, 2, 1]
+
+
+def test_a_full_disk_is_named_and_the_search_goes_on_once_there_is_room(no_ray):
+    config = {"env": "CartPole-v1", "total_steps": 20_000, "workers": 0}
+    Path("search.yaml").write_text(json.dumps({"config": config, "space": {"lr": {"grid": [1e-3, 2e-3]}}}))
+    Path("searches").mkdir()
+    tune = f"{sys.executable} -m ray_a3c tune search.yaml"
+    script = f"mount -t tmpfs -o size=300k none searches && ! {tune}"
+    script += f" && mount -o remount,size=50m searches && {tune} --resume"
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    result = subprocess.run(["unshare", "-rm", "sh", "-c", script], capture_output=True, text=True, timeout=200)
+    assert "No space left on device" in result.stderr
+    assert result.returncode == 0, result.stderr
+    assert len(re.findall(r"(?m)^ +[12] .* 20,", result.stdout)) == 2

@@ -11,7 +11,7 @@ from ray_a3c.envs.spaces import Leaf, categories, image_layout
 from ray_a3c.models.spec import Architecture
 from ray_a3c.models.statistics import Moments
 
-KNEE = 3.0
+KNEE = 10.0
 """Beyond so many standard deviations, a value grows only with its logarithm, so huge readings stay apart."""
 LARGEST = 1e6
 IMAGE_SAMPLES = 3200
