@@ -1,5 +1,6 @@
 """Finding the action mask wherever an env gives it."""
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sized
@@ -40,7 +41,8 @@ class MaskFinder:
             return None
         if self._is_first:
             names = [name for layer in layers(env) for name in dir(layer) if not name.startswith("_")]
-            self._attributes = [name for name in names if "action" in name and _LOOKS_LIKE_A_MASK.search(name)]
+            names = [name for name in names if "action" in name and _LOOKS_LIKE_A_MASK.search(name)]
+            self._attributes = [name for name in names if not _is_count_or_flag(env, name)]
         return method
 
     def may_find(self, info: Mapping[Any, Any]) -> bool:
@@ -94,10 +96,10 @@ class MaskFinder:
         for leaf in self._observed if is_first else ():
             if any(self._is_suspect(str(key), math.prod(leaf.shape)) for key in leaf.path):
                 self._findings.refuse(self._not_applied(leaf.name))
-        for name in (
-            self._attributes if is_first else ()
-        ):  # the env does not hand this to an agent, so it is only advice
-            self._findings.warn(self._not_applied(f"the env's {name}"))
+        for name in self._attributes if is_first and self.reader.size else ():
+            # A list of available or valid actions often binds nobody, and the env does not hand it to the agent.
+            tell = self._findings.refuse if re.search("mask|legal", name, re.I) else self._findings.warn
+            tell(self._not_applied(f"the env's {name}"))
 
     def _is_suspect(self, name: str, size: int | None) -> bool:
         if size is None or not self.reader.size or not _LOOKS_LIKE_A_MASK.search(name):
@@ -120,3 +122,8 @@ def _size(value: Any) -> int | None:
     if hasattr(value, "shape"):
         return math.prod(value.shape) if value.shape else None
     return len(value) if isinstance(value, Sized) and not isinstance(value, str | bytes) else None
+
+
+def _is_count_or_flag(env: Any, name: str) -> bool:
+    """Whether an attribute is such as `illegal_actions_penalty` or `use_action_mask`."""
+    return any(isinstance(inspect.getattr_static(layer, name, None), int | float | str) for layer in layers(env))

@@ -95,6 +95,12 @@ def test_a_vector_env_with_nested_masks_evaluates():
     assert masks == [[1, 0, 0, 0, 1]] * 5
 
 
+@pytest.mark.parametrize("name", ["valid_action_mask", "legal_actions"])
+def test_a_mask_method_under_another_name_is_refused(name):
+    with pytest.raises(ConfigError, match=f"the env's {name} looks like an action mask"):
+        open_batch(type("Board", (Fixed,), {name: lambda self: [1, 0]}))
+
+
 class MoversMask(FirstWins):
     def action_masks(self):
         return np.arange(2) == "ab".index(self.agent_selection)
