@@ -16,12 +16,14 @@ from torch import Tensor
 
 from ray_a3c.algorithm import losses
 from ray_a3c.algorithm.returns import explained_variance, generalized_advantages, standardized, sums_so_far
-from ray_a3c.algorithm.rewards import elapsed_share, is_sizeable
+from ray_a3c.algorithm.rewards import elapsed_share, reward_sizes
 from ray_a3c.algorithm.rollout import Rollout
 from ray_a3c.config import Config
 from ray_a3c.models.statistics import RECENT_SAMPLES, Moments, Statistics
 from ray_a3c.models.value_units import ValueUnits, discounted_steps, horizon, reward_offset
 
+NEGLIGIBLE_SHARE = 1 / 30
+"""Of the scale of returns."""
 MIN_UNREWARDED_STD = 1.0
 """Advantages are not scaled up where they are only the critic's errors, as there are no recent rewards, or where they
 come from negligible rewards. Either would outweigh the rare reward or penalty that decides the return."""
@@ -130,9 +132,9 @@ class Objective:
         if offset := reward_offset(known):
             centred = returns - offset * discounted_steps(lengths, gamma)
             measured = replace(measured, centred_returns=Moments.of(centred[valid]))
-        return experience, Measured(
-            replace(measured, recent_returns=measured.centred_returns or measured.returns), after
-        )
+        sizes = Moments.of(reward_sizes(rewards - offset, lengths, known, gamma)[valid])
+        measured = replace(measured, recent_returns=measured.centred_returns or measured.returns, recent_sizes=sizes)
+        return experience, Measured(measured, after)
 
     def advantages(self, rollout: Rollout, estimates: Estimates) -> Tensor:
         """How much better each action was than the critic expected, [T, B]."""
@@ -237,4 +239,4 @@ class Objective:
     def _is_sizeable(self, experience: Experience, known: Statistics) -> np.ndarray:
         gamma = self.config.gamma
         scale = ValueUnits.of(known, gamma).scale if self.config.normalize_rewards and known.returns else 0.0
-        return is_sizeable(experience.rewards, experience.episode_steps, scale, gamma)
+        return reward_sizes(experience.rewards, experience.episode_steps, known, gamma) > NEGLIGIBLE_SHARE * scale

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from ray_a3c.models.statistics import Statistics
 from ray_a3c.models.value_units import discounted_steps
 
-NEGLIGIBLE_SHARE = 1 / 30
 
-
-def is_sizeable(rewards: np.ndarray, lengths: np.ndarray, scale: float, gamma: float) -> np.ndarray:
-    """Whether each reward would count beside the returns' `scale`, if all its episode's steps had paid as much."""
-    return np.asarray(np.abs(rewards) * discounted_steps(lengths, gamma) > NEGLIGIBLE_SHARE * scale)
+def reward_sizes(rewards: np.ndarray, lengths: np.ndarray, known: Statistics, gamma: float) -> np.ndarray:
+    """What each reward would come to if a whole episode paid it, which compares it with the scale of returns."""
+    steps = np.maximum(lengths, known.episode_lengths.mean if known.episode_lengths else 0)
+    return np.asarray(np.abs(rewards) * discounted_steps(steps, gamma))
 
 
 def elapsed_share(lengths: np.ndarray, horizon: float, gamma: float) -> np.ndarray:

@@ -97,6 +97,8 @@ class Statistics:
     """The same, with the reward offset taken out."""
     recent_returns: Moments | None = None
     """Of whichever of those two sets the scale, since it was last compared with them."""
+    recent_sizes: Moments | None = None
+    """Of the same steps' rewards, as whole episodes would sum them. They are not small just because episodes begin."""
     recoveries: int = 0
     """How often the scale has started again from `recent_returns`."""
     first_rewards: Moments | None = None

@@ -12,7 +12,7 @@ LARGE_OFFSET = 10.0
 """Rewards whose mean is this many times their standard deviation are centred."""
 RECOVERY_SAMPLES = 1000
 RECOVERY_RATIO = 10.0
-"""The scale starts again from the recent returns once so many of them in a row are this many times smaller."""
+"""The scale starts again from the recent returns once so many steps in a row pay this many times less."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,13 @@ def with_recovered_scale(statistics: Statistics) -> Statistics:
 
     Each recovery waits four times as long as the one before, so the scale comes to keep one that does come again.
     """
-    recent = statistics.recent_returns
-    if recent is None or recent.count < RECOVERY_SAMPLES * 4**statistics.recoveries:
+    recent, sizes = statistics.recent_returns, statistics.recent_sizes
+    if recent is None or sizes is None or recent.count < RECOVERY_SAMPLES * 4**statistics.recoveries:
         return statistics
     name = "centred_returns" if reward_offset(statistics) else "returns"
-    changes: dict[str, Any] = {"recent_returns": None}
-    if (recent.mean or recent.variance) and RECOVERY_RATIO * reward_scale(recent) < reward_scale(
-        vars(statistics)[name]
-    ):
+    changes: dict[str, Any] = {"recent_returns": None, "recent_sizes": None}
+    recent_scale = max(reward_scale(recent), math.hypot(sizes.mean, sizes.variance**0.5))
+    if sizes.mean and RECOVERY_RATIO * recent_scale < reward_scale(vars(statistics)[name]):
         changes |= {name: recent, "recoveries": statistics.recoveries + 1}
     return replace(statistics, **changes)
 

@@ -1,5 +1,7 @@
 """Rare penalties, rare readings and readings in odd units reach the policy."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -45,13 +47,15 @@ def test_a_rare_penalty_is_avoided(chance, cost, steps):
 
 
 def test_the_scale_forgets_a_huge_reward_and_waits_longer_each_time_that_it_comes_again():
-    huge, usual = Moments(5000, 0.0, 1e8), Moments(1000, 0.0, 1.0)
-    once = with_recovered_scale(Statistics(returns=huge, recent_returns=usual))
-    assert once == Statistics(returns=usual, recoveries=1)
-    again = Statistics(returns=huge, recent_returns=usual + usual + usual, recoveries=1)
-    assert with_recovered_scale(again) == again
-    assert with_recovered_scale(again + Statistics(recent_returns=usual)).recoveries == 2
-    assert with_recovered_scale(Statistics(returns=huge, recent_returns=Moments(1000, 0.0, 0.0))).returns == huge
+    def recent(steps, size=1.0):
+        return Statistics(recent_returns=Moments(steps, 0.0, 1.0), recent_sizes=Moments(steps, size, 0.0))
+
+    huge = Statistics(returns=Moments(5000, 0.0, 1e8))
+    assert with_recovered_scale(huge + recent(1000)) == Statistics(returns=Moments(1000, 0.0, 1.0), recoveries=1)
+    again = replace(huge, recoveries=1)
+    assert [with_recovered_scale(again + recent(steps)).recoveries for steps in (3999, 4000)] == [1, 2]
+    for size in (0.0, 2000.0):  # no reward at all, and the usual ones at the start of long episodes
+        assert with_recovered_scale(huge + recent(1000, size)) == huge
 
 
 @pytest.mark.parametrize(("far", "bounded"), [(1000, True), (1000, False), (1e-3, False)])
