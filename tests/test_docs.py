@@ -110,7 +110,7 @@ def test_every_column_is_explained():
 def test_links_and_named_tests_exist(page):
     text = page.read_text(encoding="utf-8")
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
-        path = page.parent / target
+        path = page.parent / (target or page.name)
         assert path.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))

@@ -1,5 +1,6 @@
 """What every tracker shares: a thread that training never waits for, and a record that a resume goes on from."""
 
+import atexit
 import contextlib
 import json
 import math
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 PROJECT = "ray-a3c"
 CLOSE_SECONDS = 15.0
+EXIT_SECONDS = 1.0
 RETRY_SECONDS = (0.5, 60.0)
 """The first pause after a failure, which then doubles, and the longest."""
 BATCH_SIZE = 20
@@ -62,6 +64,8 @@ class Tracker(ABC):
         self._catch_up(trainer.run_dir)
         arguments = trainer.run_dir, public_settings(trainer.config)
         self._thread = threading.Thread(target=self._keep_trying, args=arguments, name=self.name, daemon=True)
+        # A library's own clean-up at exit wakes the thread, and Python aborts if it prints while Python shuts down.
+        atexit.register(self._thread.join, EXIT_SECONDS)
         self._thread.start()
 
     def __call__(self, report: dict[str, Any]) -> None:
@@ -116,7 +120,7 @@ class Tracker(ABC):
                 self.finish(self._stop_reason)
                 return
             except Exception as error:
-                if not failures:
+                if not failures and time.monotonic() < self._deadline:
                     logger.warning("%s failed, and training goes on: %s: %s", self.name, type(error).__name__, error)
                 if self._has_ended():
                     return
