@@ -33,8 +33,11 @@ class Moments:
 
     @staticmethod
     def of_readings(samples: np.ndarray) -> "Moments":
-        moments = Moments.of(samples)
-        return replace(moments, deviation=np.abs(samples - moments.mean).mean(axis=0))
+        """Measured from the first sample, as the rounding of a sum of time stamps would pass for their changes."""
+        changes = np.subtract(samples, samples[0], dtype=np.float64)
+        moments = Moments.of(changes)
+        mean = moments.mean + samples[0].astype(np.float64)
+        return replace(moments, mean=mean, deviation=np.abs(changes - moments.mean).mean(axis=0))
 
     @property
     def spread(self) -> Any:

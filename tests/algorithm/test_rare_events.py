@@ -72,7 +72,7 @@ def test_a_depth_channel_in_any_unit_leaves_the_colours_visible(far, bounded):
     assert evaluate(trained(env, 6000), 100, greedy=True, env=env).return_mean > 0.9
 
 
-@pytest.mark.parametrize(("dtype", "now"), [(np.float64, 1.7e9), (np.int64, 1_700_000_000_000)])
+@pytest.mark.parametrize(("dtype", "now"), [(np.float64, 1.7e9), (np.float64, 1.7e14), (np.int64, 17 * 10**14)])
 def test_thirty_units_beside_a_time_stamp_are_seen(dtype, now):
     def draw(random):
         late = random.integers(2)

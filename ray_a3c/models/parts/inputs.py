@@ -14,6 +14,8 @@ from ray_a3c.models.statistics import Moments
 KNEE = 10.0
 """Beyond so many standard deviations, a value grows only with its logarithm, so huge readings stay apart."""
 LARGEST = 1e6
+ROUNDING = {"float32": 2**-23, "float64": 1e-14}
+"""Changes below this share of a reading are errors of arithmetic. Integers have none."""
 IMAGE_SAMPLES = 3200
 """Image statistics cost as much as acting does, so they freeze after this many observations, if all channels vary."""
 FAINT_CHANNEL = 0.1
@@ -30,7 +32,7 @@ class Scaled(nn.Module):
         super().__init__()
         self.normalise = normalise and not isinstance(leaf.space, MultiBinary)
         self.architecture = architecture
-        self._resolution = np.finfo(np.float32).eps if leaf.dtype == np.float32 else 1e-12
+        self._resolution = ROUNDING.get(leaf.dtype.name, 0.0)
         # A time stamp's changes would vanish in float32, so its mean is subtracted first.
         is_wide = architecture.clip is None and not np.can_cast(leaf.dtype, np.float32)
         dtype = torch.float64 if is_wide else torch.float32
