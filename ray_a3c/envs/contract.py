@@ -13,6 +13,7 @@ import numpy as np
 
 from ray_a3c.envs.checks import LARGEST_FLOAT, BadOutput, ObservationReader, lost_readings
 from ray_a3c.envs.context import EnvContext
+from ray_a3c.envs.fault_rate import FaultRate
 from ray_a3c.envs.findings import Findings
 from ray_a3c.envs.isolation import Isolation
 from ray_a3c.envs.layers import find_method, seed_spaces, time_limit
@@ -24,10 +25,6 @@ from ray_a3c.errors import ConfigError, TrainingError
 
 T = TypeVar("T")
 MAX_WARNINGS = 20
-STEPS_TO_FORGIVE = 1000
-"""So many good steps make up for one that failed. More frequent faults hide from the policy what its actions do."""
-SPARE_FAULTS = 20
-"""A batch outlives so many faults that are not made up for, and one more for each env, as all may fail at once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,8 +187,7 @@ class Envs(ABC):
         self._failures = [0] * count
         self._steps = 0
         """Those of all rows."""
-        self._forgiven_at = 0
-        """The step by which every failed one will have been made up for."""
+        self._fault_rate = FaultRate("envs")
 
     def _set_spaces(self, spaces: Spaces) -> None:
         self.spaces = spaces
@@ -263,12 +259,7 @@ class Envs(ABC):
         if self._failures[row] > self.spec.max_failures:
             raise TrainingError(f"an env failed {self._failures[row]} time(s) in a row. {fault}") from None
         if self._failures[row] == 1:  # the attempts to rebuild it are no further faults
-            self._forgiven_at = max(self._forgiven_at, self._steps) + STEPS_TO_FORGIVE
-        if self._forgiven_at > self._steps + STEPS_TO_FORGIVE * (SPARE_FAULTS + len(self._envs) + 1):
-            raise TrainingError(
-                f"the envs keep failing, more than once in {STEPS_TO_FORGIVE:,} steps. The policy never sees those "
-                f"steps, so it would take an action that fails for a safe one. The latest was in {fault}"
-            ) from None
+            self._fault_rate.count(fault, self._steps, len(self._envs))
         self.faults.append(fault)
 
     def _retry(self, row: int, attempt: Callable[[], T]) -> T:

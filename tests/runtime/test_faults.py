@@ -122,6 +122,14 @@ def test_a_worker_that_always_dies_ends_the_run(shared_ray, tmp_path):
         train(faulty(tmp_path, "exit", {"workers": 1, "max_failures": 1}, at=1, times=99))
 
 
+def test_a_worker_that_keeps_dying_between_gradients_ends_the_run(shared_ray, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray_a3c.envs.fault_rate.SPARE_FAULTS", 0)  # each takes seconds
+    settings = {"workers": 1, "max_failures": 1, "total_steps": 10**9}
+    with pytest.raises(TrainingError, match=r"the workers keep failing.*worker 0: its process died"):
+        train(faulty(tmp_path, "exit", settings, at=20, times=99))
+    assert len(notes(tmp_path, "fault")) == 4  # one for the worker, one for max_failures, and the latest two
+
+
 def test_a_slow_env_is_no_failure(shared_ray, tmp_path):
     kwargs = {"folder": tmp_path, "step_seconds": 0.25}  # a rollout takes twice the timeout
     settings = {"workers": 1, "envs_per_worker": 1, "total_steps": 16, "env_timeout": 1, "max_failures": 0}

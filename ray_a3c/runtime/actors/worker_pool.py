@@ -14,6 +14,7 @@ from ray.actor import ActorProxy
 from ray.exceptions import RayError, RayTaskError
 
 from ray_a3c.config import Config
+from ray_a3c.envs.fault_rate import FaultRate
 from ray_a3c.errors import TrainingError
 from ray_a3c.messages import WorkerId
 from ray_a3c.runtime.actors import lifecycle
@@ -59,6 +60,9 @@ class WorkerPool:
         self.config = config
         self.paths = DriverPaths.here()
         self.faults: list[str] = []
+        self.fault_rate = FaultRate("workers")
+        self.env_steps = 0
+        """The run's, when a worker last left it."""
         self.last_call_seen = 0.0
         """When a worker was last found in a call to an env or the model, and not waiting for others."""
         self._cluster = cluster
@@ -123,14 +127,17 @@ class WorkerPool:
 
     def replace(self, handle: WorkerHandle, problem: str, stopping: bool, node_lost: bool = False) -> None:
         self._exit(handle, replaced=not stopping)  # if it is the learner that failed, this raises and blames no worker
-        if node_lost or (handle.process is not None and not node_is_alive(handle.process.node_id)):
+        node_lost = node_lost or (handle.process is not None and not node_is_alive(handle.process.node_id))
+        if node_lost:
             self._cluster.require_ray()
             problem = "its node was lost"
-        elif not stopping:
-            handle.failures += 1
         self.respawn(handle)
-        if handle.failures > self.config.max_failures and not stopping:
-            raise TrainingError(f"worker {handle.id.index} failed {handle.failures} time(s) in a row: {problem}")
+        if not (node_lost or stopping):
+            handle.failures += 1
+            if handle.failures > self.config.max_failures:
+                raise TrainingError(f"worker {handle.id.index} failed {handle.failures} time(s) in a row: {problem}")
+            spare = len(self.handles) + self.config.max_failures
+            self.fault_rate.count(f"worker {handle.id.index}: {problem}", self.env_steps, spare)
         self.faults.append(f"{'ended' if stopping else 'replaced'} worker {handle.id.index}: {problem}")
 
     def respawn(self, handle: WorkerHandle) -> None:
