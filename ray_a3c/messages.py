@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from ray_a3c.config import Config
 from ray_a3c.envs.contract import Envs, Episode
 from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.envs.spaces import Spaces
+from ray_a3c.memory import usable_memory
 from ray_a3c.models.saved_policy import AnyPolicy
 from ray_a3c.models.spec import NetworkSpec
 from ray_a3c.models.statistics import Statistics
@@ -59,7 +59,7 @@ class Probe(NamedTuple):
 
     @staticmethod
     def of(envs: Envs) -> "Probe":
-        return Probe(envs.spaces, envs.spec.count, envs.time_limit, psutil.virtual_memory().total)
+        return Probe(envs.spaces, envs.spec.count, envs.time_limit, usable_memory())
 
 
 class WorkerId(NamedTuple):

@@ -20,6 +20,8 @@ _LOST_STATISTICS = (
     "the wrapper {} keeps running statistics of {} inside each env. They are in no checkpoint, so a resumed, "
     "evaluated or deployed policy gets other values than it trained on{}. Remove it, and use {}."
 )
+_LOST_OBSERVATIONS = _LOST_STATISTICS.format("{}", "observations", "", "normalize_observations")
+_LOST_REWARDS = _LOST_STATISTICS.format("{}", "rewards", ", and no reported return is raw", "normalize_rewards")
 
 
 def is_stable_baselines(env: Any) -> bool:
@@ -70,9 +72,19 @@ def find_method(env: Any, name: str) -> Callable[..., Any] | None:
     return None
 
 
+def member_attribute(env: Any, name: str) -> Any:
+    """That of a vector env's first member, which may be in another process, or None."""
+    for layer in layers(env):
+        if isinstance(layer, AsyncVectorEnv) and all(layer.call("has_wrapper_attr", name)):
+            return layer.get_attr(name)[0]
+        if is_stable_baselines(layer) and hasattr(layer, "has_attr") and layer.has_attr(name):
+            return layer.get_attr(name)[0]
+    return None
+
+
 def time_limit(env: Any) -> int | None:
     """The steps after which the env, or a wrapper, says that it ends an episode."""
-    limits = []
+    limits = [limit] if (limit := member_attribute(env, "_max_episode_steps")) else []
     for layer in (layer for single in (env, *members(env)[:1]) for layer in layers(single)):
         own = getattr(layer, "__dict__", {})
         agents = len(own.get("possible_agents") or [None])
@@ -122,6 +134,11 @@ def lost_statistics(env: Any) -> Iterator[str]:
                 continue
             of_rewards = bool(re.search("reward|return", name, re.I))
             if attributes.get("norm_obs", not of_rewards):  # Stable-Baselines3's VecNormalize says which it does
-                yield _LOST_STATISTICS.format(name, "observations", "", "normalize_observations")
+                yield _LOST_OBSERVATIONS.format(name)
             if attributes.get("norm_reward", of_rewards):
-                yield _LOST_STATISTICS.format(name, "rewards", ", and no reported return is raw", "normalize_rewards")
+                yield _LOST_REWARDS.format(name)
+    if not members(env) and member_attribute(env, "update_running_mean"):  # Gymnasium's own, in other processes
+        if member_attribute(env, "obs_rms"):
+            yield _LOST_OBSERVATIONS.format("NormalizeObservation")
+        if member_attribute(env, "return_rms"):
+            yield _LOST_REWARDS.format("NormalizeReward")

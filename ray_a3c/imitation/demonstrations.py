@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from ray_a3c.config import Config
 from ray_a3c.envs.checks import BadOutput, ObservationReader, read_rewards
@@ -19,6 +18,7 @@ from ray_a3c.envs.masks import KEYS
 from ray_a3c.envs.spaces import Spaces, categories, leaves, space_change
 from ray_a3c.envs.vectors import row_of
 from ray_a3c.errors import ConfigError, import_extra
+from ray_a3c.memory import usable_memory
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _open(name: str) -> Any:
         raise ConfigError(f"demonstrations: '{name}' holds no step.")
     observed = leaves(dataset.observation_space, "the dataset's observation")
     size = dataset.total_steps * sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in observed)
-    if 2 * size > psutil.virtual_memory().total:
+    if 2 * size > usable_memory():
         raise ConfigError(
             f"demonstrations: the observations of '{name}' take {size / 2**30:,.1f} GiB, and the limit is half of "
             "this machine's memory. Use fewer episodes."

@@ -214,6 +214,7 @@ def resolved(config: Config, probe: Probe, run_dir: Path) -> Config:
         config = config.replace(gradients_per_update=None)
         names = [name for name in names if name != "gradients_per_update"]
     derived = derive(config, names, config.workers or 0)
+    check_batch(config.model_copy(update=derived), probe)  # first, or a derived value's own limit would be blamed
     return Config(**{**dict(config), **derived, "derived": derived, "run_dir": run_dir})
 
 
@@ -262,5 +263,4 @@ def _numbers(leaf: Leaf) -> int:
 
 def run_spec(config: Config, source: EnvSource, probe: Probe, run_dir: Path, stored: Architecture | None) -> RunSpec:
     config = resolved(config, probe, run_dir)
-    check_batch(config, probe)
     return RunSpec(config, source, NetworkSpec.of(config, probe.spaces, stored), run_dir)

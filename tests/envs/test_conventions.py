@@ -14,7 +14,7 @@ from toy_envs import Anything, Fixed
 from toy_games import FirstWins, Opposites, Relay
 from unruly_envs import open_batch
 
-from ray_a3c import ConfigError, TrainingError, env_context, evaluate, train
+from ray_a3c import Config, ConfigError, TrainingError, env_context, evaluate, train
 
 pytestmark = pytest.mark.quick
 
@@ -185,6 +185,12 @@ def test_rare_faults_do_not():
     summary = train(small(risky(0.0006), envs_per_worker=1, rollout_length=500, total_steps=60_000)).summary
     assert summary["env_restarts"] > 21
     assert summary["stop_reason"] == "total_steps"
+
+
+def test_the_limit_on_a_batch_follows_ulimit_and_names_no_derived_setting_as_the_cause(monkeypatch):
+    monkeypatch.setattr("resource.getrlimit", lambda _: (2 * 10**9, -1))
+    with pytest.raises(ConfigError, match=r"1,000,000,000 samples.* half of a worker's machine, 1 GB"):
+        train(Config(env="CartPole-v1", workers=0, batch_size=10**9))
 
 
 @pytest.mark.parametrize("spaces", [(Discrete(2), Discrete(500_000)), (Discrete(500_000), Discrete(2))])

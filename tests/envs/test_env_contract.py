@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from unruly_envs import RETYPES, Mischief, Scripted, UnrulyEnv, UnrulyVector, Walk, in_every_form, open_batch, quick
@@ -174,6 +174,8 @@ class OwnScaler(gym.ObservationWrapper):
         (lambda: OwnScaler(Scripted()), "normalize_observations"),
         (lambda: gym.wrappers.vector.NormalizeReward(SyncVectorEnv([Scripted])), "normalize_rewards"),
         (lambda: SyncVectorEnv([lambda: gym.wrappers.NormalizeReward(Scripted())]), "normalize_rewards"),
+        (lambda: AsyncVectorEnv([lambda: gym.wrappers.NormalizeReward(Scripted())]), "normalize_rewards"),
+        (lambda: AsyncVectorEnv([lambda: gym.wrappers.NormalizeObservation(Scripted())]), "normalize_observations"),
     ],
 )
 def test_a_wrapper_with_running_statistics_is_refused_for_our_own_setting(env, advice):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-import psutil
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from ray_a3c.envs.spaces import Leaf, assemble
 from ray_a3c.errors import ConfigError
+from ray_a3c.memory import usable_memory
 from ray_a3c.models.parts.distributions import ActionDistribution
 
 BYTES_PER_WEIGHT = 16
@@ -27,7 +27,7 @@ PUBLISHED: dict[str, tuple[list[tuple[int, Any, Any]], int]] = {
 def require_memory(weights: int) -> None:
     """Refuse a network that cannot fit, before the system ends the process that builds it."""
     needed = weights * BYTES_PER_WEIGHT
-    total = psutil.virtual_memory().total
+    total = usable_memory()
     if needed > total:
         raise ConfigError(
             f"model: it is too large for memory. {weights:,} weights need {needed / 1e9:,.0f} GB to train, and this "
