@@ -2,12 +2,14 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 from gymnasium import Env, Space
 from gymnasium.spaces import Dict, Tuple
 
+from ray_a3c.envs.findings import Findings
 from ray_a3c.envs.spaces import Leaf, categories, leaves
 from ray_a3c.errors import ConfigError
 
@@ -104,8 +106,7 @@ def _numbers(value: Any, name: str) -> np.ndarray:
 
 def lost_readings(space: Space, observation: Any) -> Iterator[str]:
     """The problem with each part of an observation that its space would drop, or round beyond recognition."""
-    for name in _undeclared_parts(space, observation):
-        yield f"{name} is not in the env's observation space, so the policy would not see it. Declare it, or drop it."
+    yield from _undeclared_parts(space, observation)
     for leaf in leaves(space, "observation"):
         if leaf.dtype == np.float32:
             exact = _numbers(leaf.pick(observation), leaf.name).astype(float)
@@ -123,13 +124,19 @@ def _undeclared_parts(space: Space, observation: Any, name: str = "observation")
             if key in declared:
                 yield from _undeclared_parts(declared[key], part, f"{name}[{key!r}]")
             else:
-                yield f"{name}[{key!r}]"
+                yield (
+                    f"{name}[{key!r}] is not in the env's observation space, so the policy would not see it. "
+                    "Declare it, or drop it."
+                )
 
 
 class ObservationReader:
     """Copies observations into one array for each leaf, [B, ...], and checks them."""
 
-    def __init__(self, space: Space, root: str = "observation") -> None:
+    def __init__(self, space: Space, root: str = "observation", findings: Findings | None = None) -> None:
+        """`findings` hear of a part that the space lacks, which may appear at any step."""
+        self._space, self._findings = space, findings
+        self._parts = len(space) if findings and isinstance(space, Dict | Tuple) else 0
         self.leaves = leaves(space, root)
         self._layout = [(leaf, leaf.shape, leaf.dtype) for leaf in self.leaves]
         self._ranges = [np.array(categories(leaf.space)).T for leaf in self.leaves]
@@ -141,13 +148,17 @@ class ObservationReader:
     def write(self, batch: list[np.ndarray], row: int, observation: Any) -> None:
         for (leaf, shape, dtype), array in zip(self._layout, batch, strict=True):
             array[row] = self._pick(leaf, observation, shape, dtype)
+        self._count_parts(observation)
 
     def read_batch(self, observations: Any, count: int) -> list[np.ndarray]:
-        return [self._pick(leaf, observations, (count, *shape), dtype).copy() for leaf, shape, dtype in self._layout]
+        batch = [self._pick(leaf, observations, (count, *shape), dtype).copy() for leaf, shape, dtype in self._layout]
+        self._count_parts(observations)
+        return batch
 
     def read_one(self, observation: Any) -> list[np.ndarray]:
         """Read and check one observation, as a batch of one."""
         batch = [self._pick(leaf, observation, shape, dtype)[None].copy() for leaf, shape, dtype in self._layout]
+        self._count_parts(observation)
         for problem in self.problems(batch).values() if self._can_be_wrong else ():
             raise problem
         return batch
@@ -167,6 +178,11 @@ class ObservationReader:
                 for row in np.flatnonzero(~good.reshape(len(array), -1).all(axis=1)):
                     found[int(row)] = BadOutput(f"{leaf.name} {problem}")
         return found
+
+    def _count_parts(self, observation: Any) -> None:
+        if self._findings and self._parts and length_hint(observation) > self._parts:
+            for problem in _undeclared_parts(self._space, observation):
+                self._findings.refuse(problem)
 
     @staticmethod
     def _pick(leaf: Leaf, observation: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -191,7 +191,7 @@ class Envs(ABC):
 
     def _set_spaces(self, spaces: Spaces) -> None:
         self.spaces = spaces
-        self._reader = ObservationReader(spaces.observation)
+        self._reader = ObservationReader(spaces.observation, findings=self.findings)
         self._mask_finder = MaskFinder(spaces, self.findings)
         self.observations = self._reader.empty(self.spec.count)
 

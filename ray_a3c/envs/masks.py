@@ -58,6 +58,12 @@ class MaskReader:
             return next(filter(None, (_shape_problem(*part) for part in parts)), None)
         if self.needs_names and not (isinstance(mask, tuple) and isinstance(self._space, Tuple)):
             return "it does not name the parts of the Dict of actions, so their order is a guess. Nest it as they are"
+        if (
+            self._plain_shape
+            and (values := _flatten(mask)).dtype.kind in "iu"
+            and 1 < values.max(initial=0) < self.size
+        ):
+            return "it may list the indexes of the allowed actions. Give a truth value for each action"
         return _shape_problem(mask, self._sizes)
 
     def nested(self, flat: np.ndarray) -> Any:

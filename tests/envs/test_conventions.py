@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from harness import saved, simulated, small
 from toy_envs import Anything, Fixed
 from toy_games import FirstWins, Opposites, Relay
-from unruly_envs import open_batch
+from unruly_envs import Scripted, open_batch
 
 from ray_a3c import Config, ConfigError, TrainingError, env_context, evaluate, train
 
@@ -45,12 +45,24 @@ def test_a_vector_env_must_declare_the_autoreset_mode_that_it_has(mode):
     assert train(small(Serves, env_kwargs={"mode": "SameStep"}, run_dir="right")).summary["return_mean"] == 3
 
 
+def test_a_part_that_the_space_lacks_is_refused_also_if_only_a_later_step_has_it():
+    class Surprises(Scripted):
+        observation_space = Dict(time=Discrete(4))
+
+        def observe(self):
+            return {"time": self.time} | ({"goal": 1} if self.time == 2 else {})
+
+    with pytest.raises(ConfigError, match=r"observation\['goal'\] is not in the env's observation space"):
+        train(small(Surprises))
+
+
 PARTS = Dict(move=Discrete(2), fire=Discrete(3))
 
 
 @pytest.mark.parametrize(
     ("actions", "mask", "message"),
     [
+        (Discrete(3), np.arange(3), "may list the indexes"),
         (PARTS, np.array([1, 0, 1, 1, 0]), "does not name the parts"),
         (PARTS, ([1, 0], [1, 1, 0]), "does not name the parts"),
         (MultiDiscrete([2, 2]), np.array([[1, 0], [0, 1]]), "joint mask"),

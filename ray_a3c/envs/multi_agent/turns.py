@@ -19,7 +19,7 @@ class TurnReader:
 
     def __init__(self, spaces: Spaces, findings: Findings) -> None:
         self.spaces = spaces
-        self.observations = ObservationReader(spaces.observation)
+        self.observations = ObservationReader(spaces.observation, findings=findings)
         self._actions = ObservationReader(spaces.action, "action")
         self._masks = MaskFinder(spaces, findings)
         is_plain = isinstance(spaces.action, Discrete) and spaces.action.start == 0
