@@ -41,9 +41,12 @@ class Moments:
 
     @property
     def spread(self) -> Any:
-        """The standard deviation, or for a reading that rarely changes, about a third of its change."""
+        """The standard deviation, or for a reading that rarely changes, about the size of its change.
+
+        `variance / deviation` is half of such a change, and for a Gaussian only 1.25 standard deviations.
+        """
         std = np.sqrt(self.variance)
-        return std if self.deviation is None else np.maximum(std, 0.6 * self.variance / (self.deviation + 1e-300))
+        return std if self.deviation is None else np.maximum(std, 2 * (self.variance / (self.deviation + 1e-300) - std))
 
     @property
     def is_finite(self) -> bool:
