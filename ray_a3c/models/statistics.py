@@ -41,12 +41,15 @@ class Moments:
 
     @property
     def spread(self) -> Any:
-        """The standard deviation, or for a reading that rarely changes, about the size of its change.
+        """The standard deviation, or for a reading that rarely changes, such that a change is about 3.
 
-        `variance / deviation` is half of such a change, and for a Gaussian only 1.25 standard deviations.
+        Among N readings it is at most the root of N, their usual length, or it would saturate the first layer.
         """
         std = np.sqrt(self.variance)
-        return std if self.deviation is None else np.maximum(std, 2 * (self.variance / (self.deviation + 1e-300) - std))
+        if self.deviation is None:
+            return std
+        half_change = self.variance / (self.deviation + 1e-300)  # for a Gaussian, only 1.25 standard deviations
+        return np.maximum.reduce([std, 0.6 * half_change, 2 * (half_change - std) / np.size(std) ** 0.5])
 
     @property
     def is_finite(self) -> bool:

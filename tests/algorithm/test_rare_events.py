@@ -118,6 +118,7 @@ def test_a_reading_that_never_changed_in_training_does_not_move_the_policy(const
     np.testing.assert_array_equal(policy.probabilities([1, constant]), policy.probabilities([1, constant + 0.01]))
 
 
-def test_the_first_change_of_a_constant_reading_is_about_1_and_not_dozens():
-    moments = Moments.of_readings(np.full((100_000, 1), 20.0)) + Moments.of_readings(np.full((100, 1), 20.01))
-    assert 0.01 / moments.spread == pytest.approx(1 / (1 - 2 * 0.001**0.5), rel=0.01)
+@pytest.mark.parametrize(("readings", "size"), [(1, 1 / (1 - 2 * 0.001**0.5)), (400, 2 / 0.6)])
+def test_the_first_change_of_a_constant_reading_is_a_few_deviations_at_most(readings, size):
+    before, after = (np.full((steps, readings), level) for steps, level in ((10_000, 20.0), (10, 20.01)))
+    assert 0.01 / (Moments.of_readings(before) + Moments.of_readings(after)).spread == pytest.approx(size, rel=0.01)
