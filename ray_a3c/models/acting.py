@@ -62,7 +62,7 @@ def _one_hot(column: np.ndarray, value: np.ndarray, raw: np.ndarray) -> np.ndarr
 
 def _normalised(shift: np.ndarray, scale: np.ndarray, clip: float | None, raw: np.ndarray) -> np.ndarray:
     values = ((raw.astype(shift.dtype, copy=False) - shift) * scale).astype(np.float32, copy=False)
-    if np.abs(values).max() <= (clip or KNEE):
+    if np.abs(values).max(initial=0) <= (clip or KNEE):
         return values
     limit = clip or LARGEST
     values = np.minimum(np.maximum(values, -limit), limit)
