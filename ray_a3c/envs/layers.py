@@ -64,21 +64,24 @@ def find_method(env: Any, name: str) -> Callable[..., Any] | None:
     methods = [find_method(member, name) for member in members(env)]
     if methods and all(methods):
         return lambda *args: [method(*copy.deepcopy(args)) for method in methods if method]
-    for layer in layers(env):
-        if isinstance(layer, AsyncVectorEnv) and all(layer.call("has_wrapper_attr", name)):
-            return partial(layer.call, name)
-        if is_stable_baselines(layer) and hasattr(layer, "has_attr") and layer.has_attr(name):
-            return partial(layer.env_method, name)
-    return None
+    if (vector := _vector_whose_members_have(env, name)) is None:
+        return None
+    return partial(vector.call if isinstance(vector, AsyncVectorEnv) else vector.env_method, name)
 
 
 def member_attribute(env: Any, name: str) -> Any:
     """That of a vector env's first member, which may be in another process, or None."""
+    vector = _vector_whose_members_have(env, name)
+    return None if vector is None else vector.get_attr(name)[0]
+
+
+def _vector_whose_members_have(env: Any, name: str) -> Any:
+    """The outermost layer that can ask its members for that attribute, or None."""
     for layer in layers(env):
         if isinstance(layer, AsyncVectorEnv) and all(layer.call("has_wrapper_attr", name)):
-            return layer.get_attr(name)[0]
+            return layer
         if is_stable_baselines(layer) and hasattr(layer, "has_attr") and layer.has_attr(name):
-            return layer.get_attr(name)[0]
+            return layer
     return None
 
 
