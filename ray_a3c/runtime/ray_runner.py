@@ -12,7 +12,6 @@ import ray
 from ray.actor import ActorProxy
 
 from ray_a3c.config import Config
-from ray_a3c.envs.fault_rate import FaultRate
 from ray_a3c.envs.sources.source import EnvSource
 from ray_a3c.errors import LearnerLost, RayDied, TrainingError
 from ray_a3c.learner.status import LearnerState, LearnerStatus
@@ -69,7 +68,7 @@ class RayRunner:
     def start(self, spec: RunSpec, start: Start) -> None:
         self._spec = spec
         self.pool.config = spec.config
-        self.pool.fault_rate = FaultRate("workers")  # the steps may have gone back
+        self.pool.reset_fault_rate()  # the steps may have gone back
         self._unread = None
         self._aggregators.close()
         if (loss := self.learner.loss) is not None:
@@ -177,7 +176,8 @@ class RayRunner:
             self._aggregators.remove(handle.id)
             if self.learner.call(methodcaller("leave", handle.id, handle.sent, replaced)):
                 handle.failures = 0
-            self.pool.env_steps = self.learner.call(lambda server: server.learner.state.env_steps)
+            if replaced:
+                self.pool.env_steps = self.learner.call(lambda server: server.learner.state.env_steps)
 
     def _release_workers(self) -> None:
         """Free the workers of a lost learner. They notice at their next push, close their envs, and wait for a task."""

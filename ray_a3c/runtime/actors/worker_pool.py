@@ -60,9 +60,7 @@ class WorkerPool:
         self.config = config
         self.paths = DriverPaths.here()
         self.faults: list[str] = []
-        self.fault_rate = FaultRate("workers")
-        self.env_steps = 0
-        """The run's, when a worker last left it."""
+        self.reset_fault_rate()
         self.last_call_seen = 0.0
         """When a worker was last found in a call to an env or the model, and not waiting for others."""
         self._cluster = cluster
@@ -72,6 +70,11 @@ class WorkerPool:
         self._heartbeats = self._monitor.read.remote([], False)
         self._tasks = itertools.count()
         self._last_loss = time.monotonic()
+
+    def reset_fault_rate(self) -> None:
+        self._fault_rate = FaultRate("workers")
+        self.env_steps = 0
+        """The run's, when a worker was last replaced."""
 
     def grow(self, count: int) -> None:
         self.handles += [WorkerHandle(WorkerId(index, -1), *self._spawn()) for index in range(len(self.handles), count)]
@@ -137,7 +140,7 @@ class WorkerPool:
             if handle.failures > self.config.max_failures:
                 raise TrainingError(f"worker {handle.id.index} failed {handle.failures} time(s) in a row: {problem}")
             spare = len(self.handles) + self.config.max_failures
-            self.fault_rate.count(f"worker {handle.id.index}: {problem}", self.env_steps, spare)
+            self._fault_rate.count(f"worker {handle.id.index}: {problem}", self.env_steps, spare)
         self.faults.append(f"{'ended' if stopping else 'replaced'} worker {handle.id.index}: {problem}")
 
     def respawn(self, handle: WorkerHandle) -> None:
